@@ -1,0 +1,3 @@
+from bq.cli import main
+
+main()

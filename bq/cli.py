@@ -1,0 +1,225 @@
+"""The command line. Heavy imports stay inside the commands, so that `bq --help` is quick."""
+
+import json
+import shlex
+import shutil
+import signal
+import sys
+from enum import StrEnum
+from itertools import tee
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from bq.console import out, say
+from bq.errors import BqError
+
+if TYPE_CHECKING:
+    from bq.cluster.pipeline import Stage
+
+app = typer.Typer(
+    help="Train, compare and run abstractive summarizers.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+class Precision(StrEnum):
+    auto = "auto"
+    fp32 = "fp32"
+    bf16 = "bf16"
+
+
+JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="A job file.")]
+Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as finetune.epochs=3.")]
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="A run folder, or RUN/models/SYSTEM.")]
+DocumentColumn = Annotated[str | None, typer.Option("--document", metavar="COL", help="The documents' column.")]
+SummaryColumn = Annotated[str | None, typer.Option("--summary", metavar="COL", help="The summaries' column.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Beams = Annotated[int | None, typer.Option(help="Beams to search with. Default: the model's.")]
+MinTokens = Annotated[int | None, typer.Option(help="The shortest summary. Default: the model's.")]
+MaxTokens = Annotated[int | None, typer.Option(help="The longest summary. Default: the model's.")]
+PrecisionOption = Annotated[Precision, typer.Option(help="auto is bf16 where the hardware has it.")]
+
+
+@app.command()
+def run(job: JobFile, overrides: Overrides = None) -> None:
+    """Run every stage of a job. Run again, it skips what is finished and resumes the rest."""
+    report, root = _run(job, overrides, "report")
+    from bq.evaluate.report import print_samples, print_systems
+
+    out.print()
+    print_samples(report)
+    print_systems(report)
+    out.print(f"The report is {root / 'report.json'}. Try next:\n")
+    _suggest("summarize", root, root / "example.txt")
+
+
+@app.command()
+def prepare(job: JobFile, overrides: Overrides = None) -> None:
+    """Filter, split, tag and tokenize a job's corpus."""
+    _run_until(job, overrides, "prepare")
+
+
+@app.command()
+def pretrain(job: JobFile, overrides: Overrides = None) -> None:
+    """Run a job up to and including pretraining."""
+    _run_until(job, overrides, "pretrain")
+
+
+@app.command()
+def finetune(job: JobFile, overrides: Overrides = None) -> None:
+    """Run a job up to and including fine-tuning."""
+    _run_until(job, overrides, "finetune")
+
+
+@app.command()
+def init(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="Your job's name, or a recipe's, such as cnn-cpu.")],
+    data: Annotated[str | None, typer.Option(metavar="PATH", help="The corpus.")] = None,
+) -> None:
+    """Write a commented job file, NAME.yaml."""
+    from bq.recipes import write_job
+
+    path = write_job(name, data)
+    out.print(f"Wrote {path}. {'Next' if data else 'Check data.path in it, then'}:\n")
+    _suggest("inspect", path)
+    _suggest("run", path)
+
+
+@app.command()
+def inspect(
+    source: Annotated[str, typer.Argument(metavar="JOB_OR_DATA", help="A job file or a corpus.")],
+    overrides: Overrides = None,
+    document: DocumentColumn = None,
+    summary: SummaryColumn = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show what a job would make of its data, without training."""
+    from bq.config import load_job
+    from bq.data.selection import select
+
+    columns = {"document": document, "summary": summary}
+    given = [f"data.{key}={json.dumps(name, ensure_ascii=False)}" for key, name in columns.items() if name]
+    is_job = source.lower().endswith((".yaml", ".yml"))
+    job = load_job(source if is_job else {"data": {"path": source}}, [*(overrides or ()), *given])
+    selection = select(job.data)
+    from bq import inspection
+
+    result = inspection.inspect(job, selection)
+    _print_json(result) if as_json else inspection.print_inspection(result)
+
+
+@app.command()
+def summarize(
+    model: Model,
+    source: Annotated[str, typer.Argument(metavar="INPUT", help="A text file, - for standard input, or a corpus.")],
+    output: Annotated[Path | None, typer.Option(metavar="F.jsonl", help="Default: standard output.")] = None,
+    document: DocumentColumn = None,
+    beams: Beams = None,
+    min_tokens: MinTokens = None,
+    max_tokens: MaxTokens = None,
+    precision: PrecisionOption = Precision.auto,
+) -> None:
+    """Summarize documents. Writes a line of JSON for each, in input order."""
+    from bq.data.inputs import documents_to_summarize
+
+    if output and output.resolve() == Path(source).resolve():
+        raise BqError(f"--output would overwrite the input, {source}")
+    if output and output.is_dir():
+        raise BqError(f"--output {output} is a folder; name a file")
+    documents, again = tee(documents_to_summarize(source, document))
+    from bq.decode.summarizer import Summarizer
+    from bq.evaluate.predictions import json_line, write_records
+
+    summarizer = Summarizer.load(model, precision.value)
+    summaries = summarizer.stream(
+        (row.text for row in again), beams=beams, min_tokens=min_tokens, max_tokens=max_tokens
+    )
+    records = (summary.record(row.id) for summary, row in zip(summaries, documents, strict=True))
+    write_records(output, records) if output else sys.stdout.writelines(map(json_line, records))
+
+
+@app.command()
+def evaluate(
+    model: Model,
+    data: Annotated[str, typer.Argument(metavar="DATA", help="A corpus. If it has splits, its test split is used.")],
+    document: DocumentColumn = None,
+    summary: SummaryColumn = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="Use only this many rows.")] = None,
+    beams: Beams = None,
+    min_tokens: MinTokens = None,
+    max_tokens: MaxTokens = None,
+    precision: PrecisionOption = Precision.auto,
+    as_json: AsJson = False,
+) -> None:
+    """Summarize a corpus, and score the result beside the lead baselines."""
+    from bq.data.columns import Columns
+    from bq.data.inputs import documents_to_evaluate
+
+    documents, skipped = documents_to_evaluate(data, Columns(document, summary), limit)
+    if skipped:
+        say(f"{skipped:,} rows lack a document or a summary, and are left out")
+    from bq.decode.summarizer import Summarizer
+    from bq.evaluate.report import beside_leads, print_systems
+
+    summarizer = Summarizer.load(model, precision.value)
+    say(f"summarizing {len(documents):,} documents: {summarizer.hardware}")
+    summaries = summarizer([row.text for row in documents], beams=beams, min_tokens=min_tokens, max_tokens=max_tokens)
+    records = [summary.record(row.id) for summary, row in zip(summaries, documents, strict=True)]
+    report = beside_leads(documents, summarizer.card.system, records) | {"skipped": skipped}
+    _print_json(report) if as_json else print_systems(report)
+
+
+@app.command()
+def score(
+    predictions: Annotated[str, typer.Argument(metavar="PREDICTIONS", help="A summary a line, or a `summary` column.")],
+    references: Annotated[str, typer.Argument(metavar="REFERENCES", help="The same, or a corpus.")],
+    summary: SummaryColumn = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score any system's summaries with ROUGE."""
+    from bq.evaluate.predictions import paired
+
+    pairs = paired(predictions, references, summary)
+    from bq.evaluate import report, rouge
+
+    scores = rouge.score(*pairs)
+    _print_json(scores) if as_json else report.print_scores(scores)
+
+
+def _run(job: Path, overrides: list[str] | None, until: "Stage") -> tuple[dict[str, Any], Path]:
+    from bq.cluster import pipeline
+    from bq.config import load_job
+
+    loaded = load_job(job, overrides or ())
+    return pipeline.run(loaded, until=until), Path(loaded.storage).expanduser() / loaded.name
+
+
+def _run_until(job: Path, overrides: list[str] | None, until: "Stage") -> None:
+    out.print(f"The results are in {_run(job, overrides, until)[1]}. To finish the job:\n")
+    _suggest("run", job, *(overrides or ()))
+
+
+def _suggest(*arguments: str | Path) -> None:
+    """Print a command that works as typed, also where bq's environment is not activated."""
+    program = [sys.executable, "-m", "bq"] if sys.argv[0].endswith("__main__.py") else [sys.argv[0]]
+    if shutil.which("bq") == sys.argv[0]:
+        program = ["bq"]
+    out.print("    " + shlex.join([*program, *map(str, arguments)]))
+
+
+def _print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
+    try:
+        app(prog_name="bq")
+    except (BqError, OSError) as error:
+        say(f"bq: {error}")
+        sys.exit(1)

@@ -1,0 +1,68 @@
+"""From the trained systems to the run folder's predictions/ and report.json."""
+
+from collections.abc import Sequence
+from math import ceil
+
+from bq.cluster.context import Context
+from bq.cluster.predict import CHUNK_DOCUMENTS, predict, predictors
+from bq.cluster.resources import place, worker_memory
+from bq.console import say
+from bq.data.corpus import Document
+from bq.data.shards import read_documents
+from bq.evaluate.baselines import best_lead_length, leads
+from bq.evaluate.predictions import Record, read_records, write_records
+from bq.evaluate.report import Report, as_records, compare
+from bq.model.saved import SavedModel
+from bq.storage import FORMAT, Manifest, commit, fingerprint, read_manifest, write_json, write_text
+
+LEAD_VALIDATION_ROWS = 300
+MAX_CPU_PREDICTORS = 4
+
+
+def evaluate(context: Context, data: Manifest, systems: dict[str, SavedModel]) -> Report:
+    job, folder = context.job, context.folder
+    documents = read_documents(folder.data, "test", job.evaluate.limit)
+    predictions = _predictions(context, systems, documents)
+    say("report: scoring")
+    length = best_lead_length(read_documents(folder.data, "validation", LEAD_VALIDATION_ROWS))
+    predictions["lead"] = as_records(documents, leads(documents, [length])[length])
+    write_records(folder.predictions / "lead.jsonl", predictions["lead"])
+    write_records(folder.predictions / "references.jsonl", as_records(documents, [row.summary for row in documents]))
+    report = {"format": FORMAT, "name": job.name, **compare(documents, predictions), "data": data}
+    report["systems"]["lead"]["sentences"] = length
+    for system, saved in systems.items():
+        report["systems"][system] |= saved.card.model_dump(include={"fingerprint", "decode", "training"})
+    write_json(folder.root / "report.json", report)
+    write_text(folder.example, documents[0].text + "\n")
+    return report
+
+
+def _predictions(
+    context: Context, systems: dict[str, SavedModel], documents: Sequence[Document]
+) -> dict[str, list[Record]]:
+    folder, scale = context.folder.predictions, context.job.scale
+    files = {system: folder / f"{system}.jsonl" for system in systems}
+    wanted = {
+        system: fingerprint(saved.card.fingerprint, saved.card.decode.model_dump(), len(documents), scale.precision)
+        for system, saved in systems.items()
+    }
+    stored = (read_manifest(folder) or {}).get("systems", {})
+    missing = [system for system in systems if stored.get(system) != wanted[system] or not files[system].is_file()]
+
+    def note(system: str, key: str | None) -> None:
+        stored[system] = key
+        commit(folder, "predictions", fingerprint(stored), {"systems": stored})
+
+    if missing:
+        machine = context.cluster()
+        chunks = ceil(len(documents) / CHUNK_DOCUMENTS)
+        pools = min(machine.gpus or min(machine.cpus, MAX_CPU_PREDICTORS), chunks) if scale.workers == "auto" else 1
+        memory = worker_memory(systems[missing[0]].card.architecture, scale)
+        with predictors(place(scale, machine, pools, memory), scale.precision) as pool:
+            for system in missing:
+                say(f"{system}: summarizing {len(documents):,} test documents")
+                records = predict(pool, systems[system].folder, documents)
+                note(system, None)  # so that an interruption cannot leave new records under the old fingerprint
+                write_records(files[system], records)
+                note(system, wanted[system])
+    return {system: read_records(file) for system, file in files.items()}

@@ -1,0 +1,124 @@
+"""Use the cluster that is there, or start a private Ray on loopback and leave nothing of it behind."""
+
+import logging
+import os
+import secrets
+import shutil
+import site
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import psutil
+import ray
+import ray.data  # this and ray.train set up their loggers on import
+import ray.train
+from ray._private import auto_init_hook, ray_constants, worker
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+
+from bq.cluster.resources import Machine
+from bq.console import say
+
+LOCAL_ENVIRONMENT = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # makes the node's address 127.0.0.1
+    "RAY_GRAFANA_HOST": "DISABLED",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+    "RAY_AUTH_MODE": "token",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # or each report blocks training for up to 2 s
+    "THP_MEM_ALLOC_ENABLE": "1",  # torch allocates large tensors in huge pages, which spares a CPU many page faults
+}
+# One token for the whole process, since Ray's client library keeps the first that it reads.
+TOKEN = secrets.token_hex(32)
+
+
+@contextmanager
+def ray_session(logs: Path) -> Iterator[Machine]:
+    with ExitStack() as stack:
+        handler = stack.enter_context(_log_to_file(logs / "ray.log"))
+        if ray.is_initialized():
+            pass
+        elif os.environ.get("RAY_ADDRESS"):
+            ray.init(log_to_driver=False, configure_logging=False)
+            stack.callback(ray.shutdown)
+        else:
+            say(f"starting Ray on this machine; its logs go to {logs}")
+            stack.enter_context(_local_ray(logs / "ray"))
+        logging.getLogger("ray").addHandler(handler)  # ray.init clears this logger's handlers
+        resources = ray.cluster_resources()
+        memory = resources.get("memory", 0) + resources.get("object_store_memory", 0)
+        yield Machine(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)), int(memory))
+
+
+@contextmanager
+def _local_ray(logs: Path) -> Iterator[None]:
+    before = set(psutil.Process().children(recursive=True))
+    # Ray's sockets go below this folder, and their paths may have 107 bytes.
+    parent = os.environ.get("RAY_TMPDIR") or ("/tmp" if len(tempfile.gettempdir()) > 20 else None)
+    with (
+        tempfile.TemporaryDirectory(prefix="bq", dir=parent, ignore_cleanup_errors=True) as home,
+        mock.patch.dict(os.environ, LOCAL_ENVIRONMENT | {"RAY_AUTH_TOKEN": TOKEN}),
+        # Ray reads these two from the environment on import, which may have happened already.
+        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        mock.patch.object(auto_init_hook, "enable_auto_connect", False),
+    ):
+        AuthenticationTokenLoader.instance().reset_cache()
+        try:
+            _start(Path(home))
+            yield
+        finally:
+            started = list(set(psutil.Process().children(recursive=True)) - before)
+            ray.shutdown()
+            _end(started)
+            AuthenticationTokenLoader.instance().reset_cache()
+            shutil.rmtree(logs, ignore_errors=True)
+            with suppress(OSError):
+                shutil.copytree(Path(home) / "session_latest" / "logs", logs)
+
+
+def _start(home: Path) -> None:
+    # Even with usage statistics off, a head probes cloud metadata addresses unless its HOME has this file.
+    (home / "ray_bootstrap_config.yaml").write_text("cluster_name: local\nprovider: {type: local}\n")
+    with mock.patch.dict(os.environ, HOME=str(home), PYTHONUSERBASE=site.getuserbase()):
+        ray.init(
+            address="local",
+            include_dashboard=False,
+            log_to_driver=False,
+            configure_logging=False,
+            object_store_memory=2**28,  # data and weights travel through storage
+            _temp_dir=str(home),
+        )
+
+
+def _end(processes: list[psutil.Process]) -> None:
+    """`ray.shutdown` returns before its workers and agents have gone."""
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    psutil.wait_procs(processes, timeout=3)
+
+
+@contextmanager
+def _log_to_file(path: Path) -> Iterator[logging.Handler]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    handler = logging.FileHandler(path, encoding="utf-8")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    with ExitStack() as stack:
+        stack.callback(handler.close)
+        stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", module=r"ray\.")
+        for name in ("ray", "ray.data", "ray.train"):
+            stack.enter_context(mock.patch.multiple(logging.getLogger(name), handlers=[handler], propagate=False))
+        # The raylet's warnings bypass both logging and `log_to_driver`.
+        stack.enter_context(mock.patch.object(worker, "print_to_stdstream", _log_lines))
+        yield handler
+
+
+def _log_lines(data: dict[str, Any], ignore_prefix: bool) -> None:
+    logging.getLogger("ray").warning("\n".join(data["lines"]))

@@ -1,0 +1,80 @@
+"""Run training tasks as concurrent Ray Train runs, each of whose workers wraps the ordinary loop."""
+
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
+from typing import Any
+
+import ray.train
+import torch
+from ray.train.torch import TorchTrainer, get_device
+from ray.util.queue import Queue
+
+from bq.cluster.resources import Placement
+from bq.errors import BqError
+from bq.model.hardware import Hardware
+from bq.train.loop import Trainer
+from bq.train.progress import Progress, ProgressBars
+from bq.train.task import Task
+
+
+def train(tasks: Sequence[Task], placement: Placement, logs: Path) -> None:
+    """A run that fails does not stop the others, whose checkpoints a rerun then reuses."""
+    queue = Queue(actor_options={"num_cpus": 0})
+    with ThreadPoolExecutor(placement.concurrent) as pool, ProgressBars() as bars:
+        try:
+            runs = [pool.submit(_fit, task, placement, queue, logs) for task in tasks]
+            pending = True
+            while pending:
+                pending = bool(wait(runs, timeout=0.25).not_done)
+                for progress in queue.get_nowait_batch(queue.size()):
+                    bars.show(progress)
+        finally:
+            # After Ctrl-C this ends the runs too: each fails at its next report.
+            pool.shutdown(wait=False, cancel_futures=True)
+            queue.shutdown(force=True)
+    for run in runs:
+        run.result()
+
+
+def _fit(task: Task, placement: Placement, queue: Queue, logs: Path) -> None:
+    scaling = ray.train.ScalingConfig(
+        num_workers=placement.workers,
+        use_gpu=bool(placement.gpus),
+        resources_per_worker={"CPU": placement.cpus} | ({"GPU": placement.gpus} if placement.gpus else {}),
+    )
+    # The loop resumes from its own checkpoints. Ray Train would resume any run whose folder it has seen before.
+    with tempfile.TemporaryDirectory(dir=logs, prefix=".train-") as state:
+        trainer = TorchTrainer(
+            _work,
+            train_loop_config={"task": task, "threads": placement.threads, "queue": queue},
+            scaling_config=scaling,
+            run_config=ray.train.RunConfig(name=f"{task.job.name}-{task.name}", storage_path=state),
+        )
+        try:
+            trainer.fit()
+        except ray.train.TrainingFailedError as error:
+            cause = next(iter(getattr(error, "worker_failures", {}).values()), error)
+            raise _explained(task, cause, logs) from error
+
+
+def _explained(task: Task, cause: BaseException, logs: Path) -> BqError:
+    if isinstance(cause, BqError):
+        return cause
+    reason = " ".join(str(cause).split())[:500]
+    return BqError(f"{task.name} failed with {type(cause).__name__}: {reason} (logs: {logs}; a rerun resumes)")
+
+
+def _work(config: dict[str, Any]) -> None:
+    task: Task = config["task"]
+    torch.set_num_threads(config["threads"])
+    trainer = Trainer(task, Hardware.choose(task.job.scale.precision, get_device()))
+
+    def report(progress: Progress) -> None:
+        if trainer.rank == 0:
+            config["queue"].put(progress)
+        if progress.validation:
+            ray.train.report(dict(progress.validation))
+
+    trainer.run(report)

@@ -1,0 +1,253 @@
+"""The job: its schema, and loading it from YAML with `key=value` overrides."""
+
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import yaml
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
+
+from bq.errors import BqError
+
+MAX_BEAMS = 64
+
+Method = Literal["dadu", "plain", "dadu-thesis"]
+Merge = Literal["positional", "lockstep"]
+Precision = Literal["auto", "fp32", "bf16"]
+PretrainObjective = Literal[
+    "none", "mlm", "mslm-noun", "mslm-verb", "mslm-rest", "mlm+mslm-noun", "mlm+mslm-verb", "mlm+mslm-rest"
+]
+Share = Annotated[float, Field(gt=0, lt=0.5)]
+
+
+def _as_list(value: Any) -> Any:
+    """Let `finetune.methods=plain` and `dadu,plain` stand for lists."""
+    return [item.strip() for item in value.split(",")] if isinstance(value, str) else value
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise BqError(_explain(cls, error)) from None
+
+
+class DataConfig(Section):
+    path: str = Field(min_length=1)
+    document: str | None = None
+    summary: str | None = None
+    max_words: PositiveInt | None = None
+    limit: PositiveInt | None = None
+    validation_share: Share = 0.05
+    test_share: Share = 0.05
+    tagger: str | None = None
+
+
+class ModelConfig(Section):
+    init: str = "FacebookAI/roberta-base"
+    max_source_tokens: int = Field(default=512, ge=8, le=8192)
+    max_target_tokens: int = Field(default=256, ge=2, le=4096)
+    share_weights: bool = True
+    dropout: float = Field(default=0.1, ge=0, lt=1)
+    # For `init: scratch` only.
+    layers: PositiveInt = 12
+    width: PositiveInt = 768
+    heads: PositiveInt = 12
+    tokenizer: str | None = None
+    vocabulary_size: int = Field(default=32_000, ge=300)
+
+    @property
+    def scratch(self) -> bool:
+        return self.init == "scratch"
+
+    @model_validator(mode="after")
+    def _check_sizes(self) -> Self:
+        for key in ("layers", "width", "heads", "tokenizer", "vocabulary_size"):
+            if not self.scratch and getattr(self, key) != type(self).model_fields[key].default:
+                raise ValueError(f"`{key}` needs `init: scratch`; {self.init} brings its own")
+        if self.width % self.heads:
+            raise ValueError(f"width {self.width} is not a multiple of heads {self.heads}")
+        return self
+
+
+class TrainingConfig(Section):
+    epochs: PositiveInt = 5
+    max_steps: PositiveInt | None = None
+    batch_size: PositiveInt | None = None
+    learning_rate: PositiveFloat | None = None
+    warmup_steps: NonNegativeInt | None = None
+    weight_decay: float = Field(default=0.01, ge=0)
+    validate_every: PositiveInt = 1000
+    validation_rows: PositiveInt = 1000
+
+
+class PretrainConfig(TrainingConfig):
+    objective: PretrainObjective = "mlm+mslm-noun"
+    epochs: PositiveInt = 10
+    mlm_unit: Literal["document", "sentence"] = "document"
+
+
+class FinetuneConfig(TrainingConfig):
+    methods: Annotated[list[Method], BeforeValidator(_as_list), Field(min_length=1)] = ["dadu", "plain"]
+    cross_attention_learning_rate: PositiveFloat | None = None
+
+
+class DecodeConfig(Section):
+    beams: int = Field(default=4, ge=1, le=MAX_BEAMS)
+    min_tokens: NonNegativeInt | None = None
+    max_tokens: PositiveInt | None = None
+    length_penalty: float = Field(default=1.0, ge=-5, le=5)
+    no_repeat_ngram: NonNegativeInt = 3
+    merge: Merge | None = None
+
+    @model_validator(mode="after")
+    def _check_lengths(self) -> Self:
+        if self.min_tokens and self.max_tokens and self.min_tokens > self.max_tokens:
+            raise ValueError(f"min_tokens {self.min_tokens} is above max_tokens {self.max_tokens}")
+        return self
+
+    def overridden(self, other: "DecodeConfig") -> Self:
+        """With the values that `other` sets. A length from here gives way to a conflicting one from there."""
+        given = other.model_dump(exclude_unset=True, exclude_none=True)
+        if other.max_tokens and other.min_tokens is None:
+            given["min_tokens"] = min(self.min_tokens or 0, other.max_tokens // 2)
+        if other.min_tokens and other.max_tokens is None:
+            given["max_tokens"] = max(self.max_tokens or 0, other.min_tokens + 1)
+        return self.model_copy(update=given)
+
+
+class EvaluateConfig(Section):
+    limit: PositiveInt | None = None
+
+
+class ScaleConfig(Section):
+    workers: Literal["auto"] | PositiveInt = "auto"
+    zero_stage: Literal["auto", 0, 1, 2, 3] = "auto"
+    precision: Precision = "auto"
+    micro_batch_tokens: PositiveInt | None = None
+
+
+class Job(Section):
+    name: str = Field(default="run", pattern=r"^\w[\w.+-]*$", max_length=100)
+    storage: str = "runs"
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    data: DataConfig
+    model: ModelConfig = ModelConfig()
+    pretrain: PretrainConfig = PretrainConfig()
+    finetune: FinetuneConfig = FinetuneConfig()
+    decode: DecodeConfig = DecodeConfig()
+    evaluate: EvaluateConfig = EvaluateConfig()
+    scale: ScaleConfig = ScaleConfig()
+
+    def systems(self) -> dict[Method, dict[str, Merge | None]]:
+        """For each method, `dadu` first, the systems that it gives and their merges."""
+        thesis: dict[str, Merge | None] = {"dadu-thesis": "positional", "dadu-thesis-lockstep": "lockstep"}
+        every: dict[Method, dict[str, Merge | None]] = {
+            "dadu": {"dadu": "lockstep"},
+            "plain": {"plain": None},
+            "dadu-thesis": {name: merge for name, merge in thesis.items() if self.decode.merge in (None, merge)},
+        }
+        return {method: systems for method, systems in every.items() if method in self.finetune.methods}
+
+    @model_validator(mode="after")
+    def _check_merge(self) -> Self:
+        if self.decode.merge == "positional" and "dadu-thesis" not in self.finetune.methods:
+            raise ValueError("decode.merge: the positional merge needs dadu-thesis among finetune.methods")
+        return self
+
+    def to_yaml(self) -> str:
+        return yaml.safe_dump(self.model_dump(), sort_keys=False, allow_unicode=True)
+
+
+def load_job(source: str | Path | Mapping[str, Any] | Job, overrides: Iterable[str] = ()) -> Job:
+    """Validate a job file, a mapping or a job, after applying overrides such as `finetune.epochs=3`."""
+    if isinstance(source, Job):
+        values = source.model_dump()
+    elif isinstance(source, Mapping):
+        values = dict(source)
+    else:
+        values = _read(Path(source))
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        if not equals:
+            raise BqError(f"the override {override!r} is not of the form key=value")
+        values = _with(values, key.strip().split("."), _parse_yaml(text, f"the override {override!r}"))
+    return Job.parse(values)
+
+
+def changes(path: Path, job: Job) -> list[str]:
+    """How a job differs from the one saved at `path`, such as `finetune.epochs: 5 -> 3`."""
+    old, new = (_flatten(values) for values in (_read(path), job.model_dump()))
+    return [f"{key}: {old[key]} -> {value}" for key, value in new.items() if old.get(key, value) != value]
+
+
+def _flatten(values: dict[str, Any]) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        flat |= {f"{key}.{inner}": item for inner, item in value.items()} if isinstance(value, dict) else {key: value}
+    return flat
+
+
+def _read(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise BqError(f"there is no job file at {path}; `bq init NAME` writes one")
+    values = _parse_yaml(path.read_bytes(), str(path))
+    if not isinstance(values, dict):
+        raise BqError(f"{path} is not a job file: it should hold keys such as `data: {{path: corpus.csv}}`")
+    # A section with all its keys commented out reads as null.
+    return {"name": path.stem} | {key: value for key, value in values.items() if value is not None}
+
+
+def _parse_yaml(text: str | bytes, origin: str) -> Any:
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        raise BqError(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from None
+
+
+def _with(values: Any, keys: list[str], value: Any) -> dict[str, Any]:
+    section = values if isinstance(values, dict) else {}
+    first, *rest = keys
+    return section | {first: _with(section.get(first), rest, value) if rest else value}
+
+
+def dotted_keys(section: type[BaseModel]) -> list[str]:
+    keys = []
+    for name, field in section.model_fields.items():
+        keys.append(name)
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            keys += [f"{name}.{key}" for key in dotted_keys(field.annotation)]
+    return keys
+
+
+def _explain(section: type[BaseModel], error: ValidationError) -> str:
+    valid = dotted_keys(section)
+    problems: dict[str, list[str]] = {}
+    # A misspelt key also shows up as a missing one; the spelling is the cause.
+    details = [detail for detail in error.errors() if detail["type"] == "extra_forbidden"] or error.errors()
+    for detail in details:
+        key = ".".join(map(str, detail["loc"]))
+        if detail["type"] == "extra_forbidden":
+            same_name = [name for name in valid if name.endswith(f".{detail['loc'][-1]}")]
+            nearest = get_close_matches(key, same_name or valid, n=1, cutoff=0)[0]
+            message = f"unknown key; did you mean `{nearest}`?"
+        else:
+            key = ".".join(map(str, detail["loc"][:2]))  # deeper parts name list items and members of unions
+            message = detail["msg"].removeprefix("Value error, ")
+        problems.setdefault(key, []).append(message)
+    return "; ".join(f"{key}: {', or '.join(messages)}".removeprefix(": ") for key, messages in problems.items())

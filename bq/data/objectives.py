@@ -1,0 +1,82 @@
+"""An objective turns an example and a random generator into samples. The training loop knows nothing more."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from bq.config import Method, PretrainConfig
+from bq.data.examples import Example
+from bq.data.vocabulary import VIEWS, Ids, Vocabulary, WordClass
+
+IGNORE = -100
+MASK_RATE = 0.15
+
+
+class Sample(NamedTuple):
+    source: Ids
+    decoder_input: Ids | None  # None: the labels belong to the source's positions
+    labels: Ids  # IGNORE where there is nothing to predict
+
+
+Objective = Callable[[Example, np.random.Generator], list[Sample]]
+
+
+def mlm(vocabulary: Vocabulary, by_sentence: bool, example: Example, rng: np.random.Generator) -> list[Sample]:
+    sources = _sentences(vocabulary, example.source) if by_sentence else [example.source]
+    return [_corrupt(vocabulary, source, rng) for source in sources]
+
+
+def _sentences(vocabulary: Vocabulary, source: Ids) -> list[Ids]:
+    body = source[1:-1]
+    ends = np.flatnonzero(vocabulary.ends_sentence[body[:-1]] & vocabulary.is_first[body[1:]]) + 1
+    return [np.concatenate([source[:1], sentence, source[-1:]]) for sentence in np.split(body, ends)]
+
+
+def _corrupt(vocabulary: Vocabulary, source: Ids, rng: np.random.Generator) -> Sample:
+    """Choose 15% of the tokens: 80% of them become the mask, 10% a random token, and 10% stay."""
+    chosen = (rng.random(len(source)) < MASK_RATE) & vocabulary.is_text[source]
+    action = rng.random(len(source))
+    random = rng.integers(vocabulary.first_placeholder, size=len(source), dtype=np.int32)
+    corrupted = np.where(chosen & (action < 0.8), vocabulary.mask, source)
+    corrupted = np.where(chosen & (action >= 0.9) & vocabulary.is_text[random], random, corrupted)
+    return Sample(corrupted, None, np.where(chosen, source, IGNORE))
+
+
+def mslm(
+    vocabulary: Vocabulary, masked: WordClass, positions: int, example: Example, rng: np.random.Generator
+) -> list[Sample]:
+    """`<s> document </s></s> summary </s>`, with one class of the summary masked. The document is cut to fit."""
+    document = example.source[:-1][: positions - len(example.target) - 2]
+    context = np.concatenate([document, example.source[[-1, -1]]])
+    hidden = example.classes == masked
+    source = np.concatenate([context, np.where(hidden, vocabulary.mask, example.target)])
+    labels = np.concatenate([np.full_like(context, IGNORE), np.where(hidden, example.target, IGNORE)])
+    return [Sample(source, None, labels)]
+
+
+def seq2seq(
+    vocabulary: Vocabulary, own: WordClass | None, reads_view: bool, example: Example, rng: np.random.Generator
+) -> list[Sample]:
+    labels = example.target if own is None else vocabulary.view(example.target, example.classes, own)
+    read = labels if reads_view else example.target
+    return [Sample(example.source, np.insert(read[:-1], 0, vocabulary.bos), labels)]
+
+
+def pretraining(config: PretrainConfig, vocabulary: Vocabulary, positions: int) -> dict[str, Objective]:
+    return {
+        name: partial(mlm, vocabulary, config.mlm_unit == "sentence")
+        if name == "mlm"
+        else partial(mslm, vocabulary, VIEWS[name.removeprefix("mslm-")], positions)
+        for name in config.objective.split("+")
+    }
+
+
+def parts(method: Method) -> list[str]:
+    """The names of the models that a method trains."""
+    return ["model"] if method == "plain" else list(VIEWS)
+
+
+def finetuning(method: Method, part: str, vocabulary: Vocabulary) -> Objective:
+    return partial(seq2seq, vocabulary, VIEWS.get(part), method == "dadu-thesis")

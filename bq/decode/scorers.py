@@ -1,0 +1,101 @@
+"""What the search asks for probabilities: one model, or the three views' models in lockstep."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bq.data.vocabulary import VIEWS, Vocabulary, WordClass
+from bq.decode.cache import CachedDecoder
+from bq.decode.search import NEVER
+
+TINY = 1e-30  # keeps logarithms finite
+
+
+class Tokens:
+    """The vocabulary's tables, on the models' device."""
+
+    def __init__(self, vocabulary: Vocabulary, device: torch.device) -> None:
+        self.vocabulary, self.device = vocabulary, device
+        word, first = (torch.from_numpy(table).to(device) for table in (vocabulary.is_word, vocabulary.is_first))
+        self.is_word = word
+        self.classless = torch.from_numpy(np.flatnonzero(vocabulary.is_classless)).to(device)
+        self.subwords = torch.stack([word & first, word & ~first]).float()  # [2, vocabulary]
+        ids = np.arange(vocabulary.size, dtype=np.int32)
+        views = [
+            np.concatenate(
+                [vocabulary.view(ids, np.where(vocabulary.is_word, by, WordClass.NONE), own) for by in VIEWS.values()]
+            )
+            for own in VIEWS.values()
+        ]
+        self.views = torch.from_numpy(np.stack(views)).long().to(device)  # [view, class * vocabulary + token]
+
+    def forbidden(self, own: WordClass | None) -> Tensor:
+        """The ids that a model never writes: control tokens, unused ids, and placeholders that are not in its view."""
+        vocabulary = self.vocabulary
+        allowed = vocabulary.is_word | vocabulary.is_classless
+        if own is not None:
+            allowed[vocabulary.placeholders] = np.repeat(np.arange(len(VIEWS)) != own, 2)
+        return torch.from_numpy(np.flatnonzero(~allowed)).to(self.device)
+
+
+class DecoderScorer:
+    def __init__(self, decoders: Sequence[CachedDecoder], tokens: Tokens) -> None:
+        self.decoders, self.tokens, self.device = decoders, tokens, tokens.device
+        self.documents, self.vocabulary = len(decoders[0].ancestry), tokens.vocabulary.size
+        self.start, self.end = tokens.vocabulary.bos, tokens.vocabulary.eos
+        self.repeatable: Tensor | None = None
+
+    def keep(self, documents: Tensor) -> None:
+        for decoder in self.decoders:
+            decoder.keep(documents)
+
+
+class OneModel(DecoderScorer):
+    """A plain model, or with `own` one view that writes placeholders for the other classes."""
+
+    def __init__(self, decoder: CachedDecoder, tokens: Tokens, own: WordClass | None = None) -> None:
+        super().__init__([decoder], tokens)
+        self.forbidden = tokens.forbidden(own)
+        self.repeatable = None if own is None else ~tokens.is_word  # gold views repeat `= = =`
+
+    def log_probabilities(self, parents: Tensor, choices: Tensor) -> Tensor:
+        scores = self.decoders[0].logits(parents, choices).log_softmax(-1, dtype=torch.float32)
+        return scores.index_fill_(-1, self.forbidden, NEVER)
+
+
+class Lockstep(DecoderScorer):
+    """The noun, verb and rest models agree on the kind of the next token, and that kind's model picks the word.
+
+    If each decoder reads its own view, a token's class changes what they read, so a choice is a class and a token.
+    If they all read the summary, a choice is a token, and its probability is summed over the classes.
+    """
+
+    def __init__(self, decoders: Sequence[CachedDecoder], tokens: Tokens, read_views: bool) -> None:
+        super().__init__(decoders, tokens)
+        self.read_views = read_views
+
+    def log_probabilities(self, parents: Tensor, choices: Tensor) -> Tensor:
+        probabilities = [
+            decoder.logits(parents, view[choices] if self.read_views else choices).softmax(-1, dtype=torch.float32)
+            for decoder, view in zip(self.decoders, self.tokens.views, strict=True)
+        ]
+        return lockstep(probabilities, self.tokens, by_class=self.read_views)
+
+
+def lockstep(probabilities: Sequence[Tensor], tokens: Tokens, by_class: bool) -> Tensor:
+    """The three models' [..., vocabulary] probabilities -> the log-probabilities of the merged choices."""
+    own = torch.stack([p @ tokens.subwords.T for p in probabilities]).clamp_min(TINY)  # [class, ..., first or later]
+    # Each model's opinion of the six slots and of the classless tokens: [model, ..., 6 + classless].
+    opinions = torch.stack(
+        [torch.cat([p[..., tokens.vocabulary.placeholders], p[..., tokens.classless]], -1) for p in probabilities]
+    )
+    for index, mass in enumerate(own):
+        opinions[index, ..., 2 * index : 2 * index + 2] = mass
+    agreed = opinions.clamp_min(TINY).log().mean(0).softmax(-1)
+    slots, classless = agreed[..., :6].split(2, -1), agreed[..., 6:]
+    # A word's probability is its slot's, times its share of that slot under its own class's model.
+    words = [((slot / mass) @ tokens.subwords).mul_(p) for slot, mass, p in zip(slots, own, probabilities, strict=True)]
+    words[0][..., tokens.classless] = classless
+    return (torch.cat(words, -1) if by_class else words[0].add_(words[1]).add_(words[2])).log_()

@@ -1,0 +1,58 @@
+"""Files of summaries: writing them, and pairing any system's with their references."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from bq.data.columns import Columns
+from bq.data.corpus import Corpus
+from bq.data.readers import READERS, Row, read_text
+from bq.errors import BqError
+from bq.storage import local_path, replacing
+
+Record = Mapping[str, Any]
+
+
+def json_line(record: Record) -> str:
+    # ASCII, so that no character in a summary can pass for a line break or a terminal command.
+    return json.dumps(record) + "\n"
+
+
+def write_records(path: Path, records: Iterable[Record]) -> None:
+    with replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
+        file.writelines(map(json_line, records))
+
+
+def read_records(path: Path) -> list[Record]:
+    with path.open(encoding="utf-8") as file:
+        return [json.loads(line) for line in file]
+
+
+def paired(predictions: str, references: str, column: str | None = None) -> tuple[list[str], list[str]]:
+    """Pair by id where the predictions have ids of the references, and otherwise by order."""
+    columns = Columns(needed=("summary",))
+    ours, theirs = _summaries(predictions, columns), _summaries(references, replace(columns, summary=column))
+    ids, their_ids = [row.id for row in ours], [row.id or str(number) for number, row in enumerate(theirs, 1)]
+    both_have_ids = all(ids) and all(row.id for row in theirs)
+    by_id = dict(zip(their_ids, theirs, strict=True))
+    if ids != their_ids and all(id in by_id for id in ids):
+        if len(by_id) < len(theirs) or len(set(ids)) < len(ids):
+            raise BqError(f"ids repeat in {predictions} or {references}, so their rows cannot be paired")
+        theirs = [by_id[str(id)] for id in ids]
+    elif ids != their_ids and both_have_ids:
+        stray = next(row for row in ours if row.id not in by_id)
+        raise BqError(f"{stray.where} has the id {stray.id!r}, which {references} lacks")
+    elif len(ours) != len(theirs):
+        raise BqError(f"{predictions} has {len(ours):,} summaries and {references} has {len(theirs):,}")
+    pairs = [(our.summary, their.summary) for our, their in zip(ours, theirs, strict=True) if their.summary]
+    return [prediction for prediction, _ in pairs], [reference for _, reference in pairs]
+
+
+def _summaries(location: str, columns: Columns) -> list[Row]:
+    path = local_path(location)
+    if path.is_file() and path.suffix.lower() not in READERS:
+        lines = read_text(path).removesuffix("\n").split("\n")
+        return [Row(f"{path} line {number}", None, "", line.strip()) for number, line in enumerate(lines, 1)]
+    return list(Corpus.open(location, columns).held_out().rows(None))

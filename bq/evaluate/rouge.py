@@ -1,0 +1,94 @@
+"""ROUGE from rouge-score: figures for each document first, and their mean afterwards."""
+
+import re
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import regex
+from numpy.typing import NDArray
+from rouge_score import rouge_scorer, tokenizers
+from scipy.stats import bootstrap
+
+from bq.data.language import sentences
+from bq.errors import BqError
+
+METRICS = ("rouge1", "rouge2", "rouge3", "rougeL", "rougeLsum")
+FIGURES = ("precision", "recall", "f1")
+MAX_WORDS = 5000  # ROUGE-L's work grows with the product of the two lengths
+
+LETTER = regex.compile(r"\p{L}")
+NOT_LATIN = regex.compile(r"[^\P{L}\p{Latin}]")
+# Scripts that are written without spaces are scored a character at a time.
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+WORD = regex.compile(rf"[{UNSPACED}]|[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}]]+", regex.V1)
+
+
+class StemmedWords:
+    """rouge-score's own tokens. It treats each word by itself, so a word is stemmed only once."""
+
+    def __init__(self) -> None:
+        self._tokens_of = lru_cache(maxsize=2**18)(tokenizers.DefaultTokenizer(use_stemmer=True).tokenize)
+
+    def tokenize(self, text: str) -> list[str]:
+        return [token for word in text.split() for token in self._tokens_of(word)]
+
+
+class UnicodeWords:
+    """For other scripts, whose letters rouge-score would delete."""
+
+    def tokenize(self, text: str) -> list[str]:
+        return WORD.findall(text.casefold())
+
+
+@cache
+def _scorer(latin: bool) -> rouge_scorer.RougeScorer:
+    return rouge_scorer.RougeScorer(METRICS, tokenizer=StemmedWords() if latin else UnicodeWords())
+
+
+def is_latin(text: str) -> bool:
+    return text.isascii() or 10 * len(NOT_LATIN.findall(text)) <= len(LETTER.findall(text))
+
+
+def one_sentence_a_line(text: str) -> str:
+    """ROUGE-Lsum takes lines for sentences, so a text without line breaks is split."""
+    text = text.strip()
+    return "\n".join(sentences(text)) if "\n" not in text and re.search(r"[.!?]\S*\s", text) else text
+
+
+def score_each(predictions: Sequence[str], references: Sequence[str]) -> NDArray[np.float64]:
+    """[documents, metrics, figures], from 0 to 100."""
+    if len(predictions) != len(references):
+        raise BqError(f"there are {len(predictions):,} predictions for {len(references):,} references")
+    if not predictions:
+        raise BqError("there is nothing to score")
+    rows = []
+    for number, pair in enumerate(zip(references, predictions, strict=True), 1):
+        if max(len(text.split()) for text in pair) > MAX_WORDS:
+            raise BqError(f"pair {number} has a summary of over {MAX_WORDS:,} words, the most that bq scores")
+        scores = _scorer(is_latin(pair[0])).score(*map(one_sentence_a_line, pair))
+        rows.append([scores[metric] for metric in METRICS])
+    return 100 * np.array(rows, dtype=np.float64)
+
+
+def score(predictions: Sequence[str], references: Sequence[str]) -> dict[str, Any]:
+    """Each metric's mean precision, recall and F1, with a 95% interval for the F1."""
+    each = score_each(predictions, references)
+    scores: dict[str, Any] = {
+        metric: dict(zip(FIGURES, means, strict=True)) | {"f1_interval": interval}
+        for metric, means, interval in zip(METRICS, each.mean(0).tolist(), _intervals(each[..., -1]), strict=True)
+    }
+    others = sum(not is_latin(reference) for reference in references)
+    signature = f"rouge-score:{version('rouge-score')}|stem:yes|lsum:lines|mean|non-latin-pairs:{others}"
+    return scores | {"documents": len(each), "signature": signature}
+
+
+def _intervals(values: NDArray[np.float64]) -> list[list[float]]:
+    if len(values) == 1:
+        return [[value, value] for value in values[0].tolist()]
+    result = bootstrap(
+        (values,), np.mean, n_resamples=1000, batch=50, method="percentile", rng=np.random.default_rng(0)
+    )
+    return np.stack(result.confidence_interval, 1).tolist()

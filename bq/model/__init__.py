@@ -1,0 +1,1 @@
+"""The transformer, its starting weights and its files."""

@@ -1,0 +1,70 @@
+"""A model folder: a manifest, a tokenizer, and a safetensors file for each of the system's models."""
+
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+
+from bq.config import DecodeConfig, Method
+from bq.data.vocabulary import Vocabulary
+from bq.errors import BqError
+from bq.model.transformer import Architecture, Transformer
+from bq.model.weights import build
+from bq.storage import RunFolder, commit, local_path, read_manifest
+
+
+class ModelCard(BaseModel, frozen=True):
+    """The manifest of a model folder."""
+
+    fingerprint: str
+    system: str
+    method: Method | None  # None: a pretrained encoder
+    architecture: Architecture
+    max_source_tokens: int
+    decode: DecodeConfig
+    training: dict[str, dict[str, Any]]  # for each model, its settings and its validation losses
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    folder: Path
+    card: ModelCard
+
+    @classmethod
+    def open(cls, location: str | Path) -> Self:
+        """A model folder, or a run folder, which stands for its first system: `dadu` if it has that."""
+        folder = local_path(location)
+        manifest = read_manifest(folder)
+        if manifest and manifest["kind"] == "run":
+            models = [RunFolder(folder).model(system) for system in manifest["systems"]]
+            if not read_manifest(models[0]):
+                ready = "".join(f", or name {model}" for model in models if read_manifest(model))
+                raise BqError(f"{folder} has no trained {models[0].name} model yet; finish it with `bq run`{ready}")
+            return cls.open(models[0])
+        if not manifest or manifest["kind"] != "model":
+            raise BqError(f"{location} is not a bq run folder or one of the folders in its models/")
+        return cls(folder, ModelCard.model_validate(manifest))
+
+    def write(self, vocabulary: Vocabulary, weights: Mapping[str, Path]) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        vocabulary.save(self.folder)
+        for part, file in weights.items():
+            shutil.copyfile(file, self.weights_file(part))
+        self.write_card()
+
+    def write_card(self) -> None:
+        commit(self.folder, "model", self.card.fingerprint, self.card.model_dump())
+
+    def weights_file(self, part: str) -> Path:
+        return self.folder / f"{part}.safetensors"
+
+    def load(self, part: str) -> Transformer:
+        try:
+            return build(self.card.architecture, load_file(self.weights_file(part)))
+        except (OSError, SafetensorError) as error:
+            raise BqError(f"{self.weights_file(part)} is missing or damaged: {error}") from None

@@ -1,0 +1,85 @@
+"""What a job's `model` section starts from: a vocabulary, an architecture and weights."""
+
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from safetensors.torch import load_file
+
+from bq.config import Job, ModelConfig
+from bq.data.examples import target_text
+from bq.data.selection import Selection
+from bq.data.vocabulary import Vocabulary
+from bq.errors import BqError
+from bq.model import huggingface
+from bq.model.transformer import Architecture
+from bq.model.weights import Weights, random_weights, warm_start
+from bq.storage import file_digest
+
+TOKENIZER_TRAINING_ROWS = 100_000
+
+
+def named_vocabulary(job: Job) -> Vocabulary | None:
+    """The vocabulary that the job names, if any, after checking that its lengths fit the model."""
+    config = job.model
+    positions = _sizes(config)["positions"]
+    lengths = {
+        "model.max_source_tokens": (config.max_source_tokens, positions),
+        # MSLM puts some of the document and three control tokens before the whole summary.
+        "model.max_target_tokens": (config.max_target_tokens, positions - 8),
+        "decode.min_tokens": (job.decode.min_tokens or 0, positions - 1),
+        "decode.max_tokens": (job.decode.max_tokens or 0, positions),
+    }
+    for key, (length, room) in lengths.items():
+        if length > room:
+            raise BqError(f"{key} is {length}, and the model ({config.init}) has room for {room}")
+    name = config.tokenizer if config.scratch else config.init
+    return huggingface.import_vocabulary(name) if name else None
+
+
+def train_vocabulary(config: ModelConfig, selection: Selection) -> Vocabulary:
+    rows = islice((row for split, row in selection.documents() if split == "train"), TOKENIZER_TRAINING_ROWS)
+    return Vocabulary.train(
+        (text for row in rows for text in (row.text, target_text(row.summary))), config.vocabulary_size
+    )
+
+
+def encoder_architecture(config: ModelConfig, vocabulary: Vocabulary) -> Architecture:
+    return Architecture(vocabulary.size, dropout=config.dropout, share_weights=config.share_weights, **_sizes(config))
+
+
+def _sizes(config: ModelConfig) -> dict[str, Any]:
+    if not config.scratch:
+        return huggingface.import_sizes(config.init)
+    positions = config.max_source_tokens + config.max_target_tokens + 1  # room for MSLM's pair
+    return config.model_dump(include={"width", "heads", "layers"}) | {
+        "positions": positions,
+        "feed_forward": 4 * config.width,
+    }
+
+
+@dataclass(frozen=True)
+class Start:
+    """Where an encoder's weights come from. It is small, so that it can be sent to the workers."""
+
+    kind: Literal["random", "huggingface", "bq"]
+    fingerprint: str = ""
+    file: Path = Path()
+
+    @classmethod
+    def of(cls, config: ModelConfig) -> Self:
+        if config.scratch:
+            return cls("random")
+        file = huggingface.weights_file(config.init)
+        return cls("huggingface", file_digest(file), file)
+
+    def weights(self, architecture: Architecture, seed: int) -> Weights:
+        encoder = replace(architecture, decoder=False)
+        if self.kind == "random":
+            weights = random_weights(encoder, seed)
+        elif self.kind == "huggingface":
+            weights = huggingface.import_weights(self.file, encoder)
+        else:
+            weights = load_file(self.file)
+        return warm_start(weights, architecture.layers) if architecture.decoder else weights

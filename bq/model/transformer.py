@@ -1,0 +1,149 @@
+"""RoBERTa's post-norm transformer on packed sequences: an encoder, and for summarizing a decoder too."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, dropout, gelu
+
+from bq.data.packing import Batch, Packed
+from bq.model.attention import Attention, packed_attention
+
+SHARED_MODULES = ("qkv", "out", "expand", "contract")
+
+
+@dataclass(frozen=True)
+class Architecture:
+    vocabulary: int
+    positions: int
+    width: int
+    heads: int
+    layers: int
+    feed_forward: int
+    norm_epsilon: float = 1e-5
+    dropout: float = 0.1
+    decoder: bool = False
+    share_weights: bool = True  # the decoder uses the encoder's self-attention and feed-forward weights
+
+
+def add_dropped(x: Tensor, update: Tensor, rate: float) -> Tensor:
+    """x + dropout(update)."""
+    if not rate or not update.is_cpu or torch.compiler.is_compiling():
+        return x + dropout(update, rate)
+    # torch draws a CPU mask one element at a time. Cutting 64 random bits into four draws is several times faster.
+    bits = torch.empty(-(-update.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+    keep = bits.view(torch.int16)[: update.numel()].view(update.shape) >= int(rate * 2**16) - 2**15
+    return torch.addcmul(x, update, keep.to(update.dtype), value=1 / (1 - rate))
+
+
+class Layer(nn.Module):
+    def __init__(self, architecture: Architecture, cross: bool) -> None:
+        super().__init__()
+        width, epsilon = architecture.width, architecture.norm_epsilon
+        self.heads, self.dropout = architecture.heads, architecture.dropout
+        self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.attention_norm = nn.LayerNorm(width, epsilon)
+        if cross:
+            self.cross_query, self.cross_kv = nn.Linear(width, width), nn.Linear(width, 2 * width)
+            self.cross_out, self.cross_norm = nn.Linear(width, width), nn.LayerNorm(width, epsilon)
+        self.expand = nn.Linear(width, architecture.feed_forward)
+        self.contract = nn.Linear(architecture.feed_forward, width)
+        self.output_norm = nn.LayerNorm(width, epsilon)
+
+    def forward(
+        self, x: Tensor, attend: Attention, memory: Tensor | None = None, attend_memory: Attention | None = None
+    ) -> Tensor:
+        """x: [..., width]. `memory` is the result of `read`, in the layout that `attend_memory` expects."""
+        queries, keys_values = self.qkv(x).unflatten(-1, (3, self.heads, -1)).split([1, 2], -3)
+        x = self._add(self.attention_norm, x, self.out(attend(queries.squeeze(-3), keys_values).flatten(-2)))
+        if memory is not None and attend_memory is not None:
+            queries = self.cross_query(x).unflatten(-1, (self.heads, -1))
+            x = self._add(self.cross_norm, x, self.cross_out(attend_memory(queries, memory).flatten(-2)))
+        return self._add(self.output_norm, x, self.contract(gelu(self.expand(x))))
+
+    def read(self, encoded: Tensor) -> Tensor:
+        """The source's keys and values for this layer's cross-attention: [tokens, 2, heads, size]."""
+        return self.cross_kv(encoded).unflatten(-1, (2, self.heads, -1))
+
+    def _add(self, norm: nn.LayerNorm, x: Tensor, update: Tensor) -> Tensor:
+        return norm(add_dropped(x, update, self.dropout if self.training else 0.0)).to(update.dtype)
+
+
+class Head(nn.Module):
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.dense = nn.Linear(architecture.width, architecture.width)
+        self.norm = nn.LayerNorm(architecture.width, architecture.norm_epsilon)
+        self.project = nn.Linear(architecture.width, architecture.vocabulary)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.project(self.norm(gelu(self.dense(x))))
+
+
+class Transformer(nn.Module):
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.architecture = architecture
+        self.tokens = nn.Embedding(architecture.vocabulary, architecture.width)
+        self.positions = nn.Embedding(architecture.positions, architecture.width)
+        self.embedding_norm = nn.LayerNorm(architecture.width, architecture.norm_epsilon)
+        self.encoder = nn.ModuleList(Layer(architecture, cross=False) for _ in range(architecture.layers))
+        decoder_layers = architecture.layers if architecture.decoder else 0
+        self.decoder = nn.ModuleList(Layer(architecture, cross=True) for _ in range(decoder_layers))
+        self.head = Head(architecture)
+        self.head.project.weight = self.tokens.weight
+        if architecture.share_weights:
+            for encoder_layer, decoder_layer in zip(self.encoder, self.decoder, strict=False):
+                for name in SHARED_MODULES:
+                    setattr(decoder_layer, name, getattr(encoder_layer, name))
+
+    @property
+    def device(self) -> torch.device:
+        return self.embedding_norm.weight.device
+
+    def forward(self, batch: Batch) -> Tensor:
+        """The weighted sum of the losses at the labelled positions."""
+        x = self.encode(batch.source)
+        if batch.target is not None:
+            x = self.decode(batch.target, x, batch.source.lengths)
+        logits = self.head(x.index_select(0, self.tensor(batch.labelled)))
+        losses = cross_entropy(logits.float(), self.tensor(batch.labels), reduction="none")
+        return (losses * self.tensor(batch.weights)).sum()
+
+    def embed(self, ids: Tensor, positions: Tensor) -> Tensor:
+        x = self.embedding_norm(self.tokens(ids) + self.positions(positions))
+        if torch.is_autocast_enabled(x.device.type):
+            x = x.to(torch.get_autocast_dtype(x.device.type))
+        return add_dropped(torch.zeros_like(x), x, self.architecture.dropout) if self.training else x
+
+    def encode(self, source: Packed) -> Tensor:
+        x = self.embed(self.tensor(source.ids), self.tensor(source.positions))
+        attend = self._attention(source.lengths, source.lengths, x)
+        for layer in self.encoder:
+            x = layer(x, attend)
+        return x
+
+    def decode(self, target: Packed, encoded: Tensor, source_lengths: list[int]) -> Tensor:
+        x = self.embed(self.tensor(target.ids), self.tensor(target.positions))
+        attend = self._attention(target.lengths, target.lengths, x, causal=True)
+        attend_memory = self._attention(target.lengths, source_lengths, x)
+        for layer in self.decoder_layers():
+            x = layer(x, attend, layer.read(encoded), attend_memory)
+        return x
+
+    def decoder_layers(self) -> list[Layer]:
+        return [layer for layer in self.decoder if isinstance(layer, Layer)]
+
+    def tensor(self, array: NDArray[Any]) -> Tensor:
+        return torch.from_numpy(array).to(self.device, non_blocking=True)
+
+    def _attention(self, queries: list[int], keys: list[int], x: Tensor, causal: bool = False) -> Attention:
+        return packed_attention(queries, keys, causal, like=x.unflatten(-1, (self.architecture.heads, -1)))
+
+
+def compile_blocks(model: Transformer) -> None:
+    """Layers of one kind share one compiled graph, which takes any number of tokens."""
+    for block in (*model.encoder, *model.decoder, model.head):
+        block.compile(dynamic=True)

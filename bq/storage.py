@@ -1,0 +1,138 @@
+"""The run folder, and the manifest that marks a stored folder as complete."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from filelock import FileLock, Timeout
+
+from bq.errors import BqError
+
+FORMAT = 1
+MANIFEST = "bq.json"
+
+Manifest = dict[str, Any]
+
+
+def local_path(location: str | Path) -> Path:
+    if "://" in str(location):
+        raise BqError(f"{location} is a URL, and bq reads and writes local paths only")
+    return Path(location).expanduser()
+
+
+def fingerprint(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a path to write to, which takes the place of `path` once the block has succeeded."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+
+
+def commit(folder: Path, kind: str, fingerprint: str, details: Mapping[str, Any]) -> Manifest:
+    """Write the manifest. It goes last, so a folder that has one was written whole."""
+    manifest = {"format": FORMAT, "kind": kind, "fingerprint": fingerprint, **details}
+    write_json(folder / MANIFEST, manifest)
+    return manifest
+
+
+def read_manifest(folder: Path) -> Manifest | None:
+    path = folder / MANIFEST
+    if not path.is_file():
+        return None
+    try:
+        manifest: Manifest = json.loads(path.read_bytes())
+        version = manifest["format"]
+    except (ValueError, KeyError, TypeError):
+        raise BqError(f"{path} is damaged: it is not a manifest that bq wrote") from None
+    if version > FORMAT:
+        raise BqError(f"{folder} has format {version} and this bq reads up to {FORMAT}; upgrade bq")
+    return manifest
+
+
+def finished(folder: Path, fingerprint: str) -> Manifest | None:
+    """The folder's manifest, if it holds the complete result of the work with this fingerprint."""
+    manifest = read_manifest(folder)
+    return manifest if manifest and manifest["fingerprint"] == fingerprint else None
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    root: Path
+
+    @classmethod
+    def at(cls, storage: str, name: str) -> Self:
+        return cls(local_path(storage).absolute() / name)  # workers have their own working directories
+
+    @property
+    def data(self) -> Path:
+        return self.root / "data"
+
+    @property
+    def logs(self) -> Path:
+        return self.root / "logs"
+
+    @property
+    def predictions(self) -> Path:
+        return self.root / "predictions"
+
+    @property
+    def example(self) -> Path:
+        return self.root / "example.txt"
+
+    def model(self, system: str) -> Path:
+        return self.root / "models" / system
+
+    def checkpoints(self, name: str, fingerprint: str) -> Path:
+        return self.root / "checkpoints" / f"{name}-{fingerprint}"
+
+    def set_aside(self, system: str) -> Path:
+        """Move a finished model out of the way of the one that a changed job made."""
+        superseded = self.root / "superseded"
+        superseded.mkdir(exist_ok=True)
+        number = len(list(superseded.iterdir())) + 1
+        return self.model(system).rename(superseded / f"{number}-{system}")
+
+    @contextmanager
+    def claim(self, fingerprint: str, details: Mapping[str, Any]) -> Iterator[None]:
+        """Take the folder for one run, unless it holds other files or another run is writing it."""
+        lock = FileLock(self.root / ".lock")
+        self.root.mkdir(parents=True, exist_ok=True)
+        manifest = read_manifest(self.root)
+        ours = manifest["kind"] == "run" if manifest else all(p.name[0] == "." for p in self.root.iterdir())
+        if not ours:
+            raise BqError(f"{self.root} holds files that are not a bq run; choose another `name` or `storage`")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise BqError(f"another bq run is writing {self.root}; wait for it or choose another `name`") from None
+        try:
+            commit(self.root, "run", fingerprint, details)
+            yield
+        finally:
+            lock.release()

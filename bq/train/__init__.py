@@ -1,0 +1,1 @@
+"""One training loop and the engines that take its steps."""

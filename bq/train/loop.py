@@ -1,0 +1,151 @@
+"""The training loop, for every objective, engine and number of workers. It runs with or without Ray."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from statistics import fmean
+
+import numpy as np
+import torch
+import torch.distributed as distributed
+from torch import Tensor
+
+from bq.data.batches import BatchPlan
+from bq.data.examples import Example
+from bq.data.shards import Examples
+from bq.data.vocabulary import Vocabulary
+from bq.errors import BqError
+from bq.model.hardware import Hardware
+from bq.model.transformer import compile_blocks
+from bq.model.weights import build
+from bq.train.checkpoints import WEIGHTS, Validation
+from bq.train.engine import MOMENTS, Engine, TorchEngine, adamw, gather
+from bq.train.progress import Progress
+from bq.train.task import Task
+
+MICRO_BATCH_TOKENS = {"cpu": 4096, "cuda": 12288}
+REPORT_EVERY = {"cpu": 1, "cuda": 20}  # reading the loss makes the host wait for a GPU
+COMPILE_FROM_STEPS = 500  # fewer steps do not repay the compilation
+
+
+class Trainer:
+    """Set up from the task's latest checkpoint, or else from its starting weights."""
+
+    def __init__(self, task: Task, hardware: Hardware) -> None:
+        self.task, self.hardware, job = task, hardware, task.job
+        self.rank, ranks = (
+            (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
+        )
+        self.examples = Examples(task.data, "train")
+        self.held_out = Examples(task.data, "validation")[: task.config.validation_rows]
+        micro_batch_tokens = job.scale.micro_batch_tokens or MICRO_BATCH_TOKENS[hardware.device.type]
+        objectives = task.objectives(Vocabulary.load(task.data))
+        self.plan = BatchPlan(objectives, task.schedule.batch_size, job.seed, micro_batch_tokens, self.rank, ranks)
+        self.history = task.checkpoints.history()
+        self.step = self.history[-1]["step"] if self.history else 0
+        weights = task.checkpoints.read(self.step) if self.step else task.start.weights(task.architecture, job.seed)
+        self.model = build(task.architecture, weights).to(hardware.device)
+        self.engine = self._engine(ranks)
+        if self.step:
+            self._restore_optimizer()
+
+    def run(self, report: Callable[[Progress], None] = lambda progress: None) -> None:
+        """Train to the schedule's end. Every rank calls `report`, with the same losses."""
+        self.validate(self.held_out[:2])  # whatever would fail in validation fails now
+        steps, first_step, first_time = self.task.schedule.steps, self.step, time.monotonic()
+        started = first_time - (self.history[-1]["seconds"] if self.history else 0)
+        since_validation: list[float] = []
+        while self.step < steps:
+            losses, speed = self._take_steps()
+            since_validation += losses
+            validation = None
+            if self._validation_is_due():
+                validation = self._validate_and_save(fmean(since_validation), started)
+                since_validation.clear()
+            left = (time.monotonic() - first_time) * (steps - self.step) / (self.step - first_step)
+            report(
+                Progress(self.task.name, str(self.hardware), self.step, steps, fmean(losses), speed, left, validation)
+            )
+
+    @torch.no_grad()
+    def validate(self, examples: Sequence[Example]) -> float:
+        self.model.eval()
+        losses = [self.engine.loss(batch) for batch in self.plan.validation_batches(examples)]
+        self.model.train()
+        return sum(self._over_ranks(losses))
+
+    def _engine(self, ranks: int) -> Engine:
+        task, stage = self.task, self.task.job.scale.zero_stage
+        if stage == "auto":
+            stage = 1 if ranks > 1 else 0
+        # ZeRO-3 gathers parameters in hooks, which break the compiled graphs.
+        if self.hardware.flash and stage < 3 and task.schedule.steps - self.step >= COMPILE_FROM_STEPS:
+            compile_blocks(self.model)
+        optimizer = adamw(self.model, task.config.weight_decay)
+        if stage == 0 and ranks == 1:
+            return TorchEngine(self.model, optimizer, self.hardware)
+        from bq.train.zero import ZeroEngine  # DeepSpeed takes seconds to import
+
+        return ZeroEngine(self.model, optimizer, self.hardware, stage)
+
+    def _restore_optimizer(self) -> None:
+        # Optimizers create their state in their first step. One at a learning rate of zero changes no weight.
+        optimizer = self.engine.optimizer
+        for group in optimizer.param_groups:
+            group["lr"] = 0.0
+        self.engine.step(self.plan.training_step(self.examples, 0).batches)
+        for moment in MOMENTS:
+            saved = self.task.checkpoints.read(self.step, moment)
+            for name, parameter in self.model.named_parameters():
+                self.engine.write_moment(parameter, moment, saved[name])
+        for state in optimizer.state.values():
+            state["step"].fill_(self.step)
+
+    def _take_steps(self) -> tuple[list[float], float]:
+        """Step until a report or a validation is due, and return the losses and the tokens a second."""
+        started, tokens = time.perf_counter(), 0
+        losses: list[Tensor] = []
+        while True:
+            batches, count = self.plan.training_step(self.examples, self.step)
+            for group in self.engine.optimizer.param_groups:
+                group["lr"] = self.task.schedule.rate(self.step, group["cross"])
+            # Dropout follows from the step too, so a resumed run equals an unbroken one.
+            torch.manual_seed(np.random.SeedSequence([self.task.job.seed, self.step, self.rank]).generate_state(1)[0])
+            losses.append(self.engine.step(batches))
+            tokens += count
+            self.step += 1
+            if len(losses) == REPORT_EVERY[self.hardware.device.type] or self._validation_is_due():
+                return self._over_ranks(losses), tokens / (time.perf_counter() - started)
+
+    def _validation_is_due(self) -> bool:
+        periods = self.plan.steps_per_epoch(self.examples), self.task.config.validate_every, self.task.schedule.steps
+        return any(self.step % period == 0 for period in periods)
+
+    def _validate_and_save(self, train_loss: float, started: float) -> Validation:
+        validation = Validation(
+            step=self.step,
+            epoch=round(self.step / self.plan.steps_per_epoch(self.examples), 3),
+            train_loss=train_loss,
+            validation_loss=self.validate(self.held_out),
+            seconds=round(time.monotonic() - started, 1),
+        )
+        self.history.append(validation)
+        writes = self.rank == 0
+        tensors = ((moment or WEIGHTS, gather(self.engine, self.model, moment, writes)) for moment in (None, *MOMENTS))
+        if writes:
+            self.task.checkpoints.save(self.history, tensors)
+        else:
+            list(tensors)  # gathering needs every rank
+        return validation
+
+    def _over_ranks(self, losses: list[Tensor]) -> list[float]:
+        summed = torch.stack(losses)
+        if self.plan.ranks > 1:
+            distributed.all_reduce(summed)
+        values: list[float] = summed.tolist()
+        if not all(map(math.isfinite, values)):
+            kept = f"the checkpoint of step {self.history[-1]['step']} is kept" if self.history else "nothing was saved"
+            raise BqError(
+                f"{self.task.name}: the loss is not finite at step {self.step}; {kept}. Lower the learning rate"
+            )
+        return values

@@ -1,0 +1,83 @@
+"""One training run, described completely and without weights, and the defaults that follow from the data."""
+
+from dataclasses import dataclass, replace
+from math import ceil
+from pathlib import Path
+from typing import Self
+
+from bq.config import FinetuneConfig, Job, Method, PretrainConfig, TrainingConfig
+from bq.data import objectives
+from bq.data.vocabulary import Vocabulary
+from bq.model.start import Start
+from bq.model.transformer import Architecture
+from bq.storage import Manifest
+from bq.train.checkpoints import Checkpoints
+
+TOKENS_PER_STEP = 8192
+PRETRAINED_RATE, FRESH_RATE = 5e-5, 3e-4
+
+
+@dataclass(frozen=True)
+class Schedule:
+    batch_size: int
+    steps: int
+    warmup_steps: int
+    learning_rate: float
+    cross_attention_learning_rate: float
+
+    @classmethod
+    def of(cls, config: TrainingConfig, data: Manifest, scratch: bool) -> Self:
+        rows = data["splits"]["train"]
+        # About TOKENS_PER_STEP, unless that leaves a small corpus with under 50 steps an epoch.
+        fitting = round(TOKENS_PER_STEP / data["tokens"]["train"]["source"]["mean"])
+        batch_size = config.batch_size or max(1, min(fitting, 64, max(4, rows // 50)))
+        steps = config.epochs * ceil(rows / batch_size)
+        steps = min(steps, config.max_steps or steps)
+        warmup_steps = min(300, steps // 10) if config.warmup_steps is None else config.warmup_steps
+        rate = config.learning_rate or (FRESH_RATE if scratch else PRETRAINED_RATE)
+        cross = config.cross_attention_learning_rate if isinstance(config, FinetuneConfig) else None
+        return cls(batch_size, steps, warmup_steps, rate, cross or max(rate, FRESH_RATE))
+
+    def rate(self, step: int, cross: bool) -> float:
+        """Linear warm-up, then linear decay. `step` counts from 0."""
+        peak = self.cross_attention_learning_rate if cross else self.learning_rate
+        if step < self.warmup_steps:
+            return peak * (step + 1) / self.warmup_steps
+        return peak * (self.steps - step) / (self.steps - self.warmup_steps)
+
+
+@dataclass(frozen=True)
+class Task:
+    job: Job
+    method: Method | None  # None: pretraining
+    part: str
+    encoder: Architecture
+    start: Start
+    schedule: Schedule
+    data: Path
+    checkpoints: Checkpoints
+
+    @property
+    def name(self) -> str:
+        return task_name(self.method, self.part)
+
+    @property
+    def config(self) -> PretrainConfig | FinetuneConfig:
+        return self.job.finetune if self.method else self.job.pretrain
+
+    @property
+    def architecture(self) -> Architecture:
+        return replace(self.encoder, decoder=self.method is not None)
+
+    def objectives(self, vocabulary: Vocabulary) -> list[objectives.Objective]:
+        if self.method:
+            return [objectives.finetuning(self.method, self.part, vocabulary)]
+        return list(objectives.pretraining(self.job.pretrain, vocabulary, self.encoder.positions).values())
+
+    def is_finished(self) -> bool:
+        history = self.checkpoints.history()
+        return bool(history) and history[-1]["step"] == self.schedule.steps
+
+
+def task_name(method: Method | None, part: str) -> str:
+    return f"{method or 'pretrain'}-{part}".removesuffix("-model")

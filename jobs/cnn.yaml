@@ -1,0 +1,29 @@
+# CNN/Daily Mail at full size, from roberta-base. It needs a GPU.
+# The corpus is abisee/cnn_dailymail on Hugging Face (Hermann et al. 2015; See et al. 2017):
+#   hf download abisee/cnn_dailymail --repo-type dataset --include '3.0.0/*' --local-dir corpora/cnn_dailymail
+name: cnn
+
+data:
+  path: corpora/cnn_dailymail
+  document: article
+  summary: highlights
+  max_words: 500  # as in the thesis
+
+model:
+  init: FacebookAI/roberta-base
+
+pretrain:
+  objective: mlm+mslm-noun
+  epochs: 10
+  batch_size: 20
+
+finetune:
+  methods: [dadu, plain]
+  epochs: 5
+  batch_size: 20
+  learning_rate: 5.0e-5
+  cross_attention_learning_rate: 3.0e-4
+
+decode:
+  min_tokens: 40
+  max_tokens: 96

@@ -1,0 +1,36 @@
+# Only data.path is required. The other values shown are the defaults.
+# Any key can be set on the command line too: bq run JOB finetune.epochs=3
+name: template
+storage: runs                      # results go to STORAGE/NAME
+seed: 0
+
+data:
+  path: corpus.csv                 # CSV, JSON Lines, Parquet, a .story folder, or a folder of train/validation/test files
+  document: null                   # the documents' column; null finds a usual name, such as text or article
+  summary: null                    # the summaries' column; null finds a usual name, such as summary or highlights
+  max_words: null                  # drop longer documents
+  limit: null                      # keep at most this many rows in each split
+
+model:
+  init: FacebookAI/roberta-base    # without a GPU, use distilbert/distilroberta-base and set max_steps below
+  max_source_tokens: 512           # the model reads this much of a document
+
+pretrain:
+  objective: mlm+mslm-noun         # or none, mlm, mslm-noun, mslm-verb, mslm-rest
+  epochs: 10
+  max_steps: null
+
+finetune:
+  methods: [dadu, plain]           # also dadu-thesis
+  epochs: 5
+  max_steps: null
+  batch_size: null                 # documents a step, over all workers; null chooses from the data
+
+decode:
+  beams: 4
+  min_tokens: null                 # null chooses from the training summaries
+  max_tokens: null
+
+scale:
+  workers: auto                    # for each model
+  zero_stage: auto                 # ZeRO-1 on several workers, plain torch on one
