@@ -7,8 +7,8 @@ data:
 model:
   init: scratch
   layers: 2
-  width: 64
-  heads: 4
+  width: 96
+  heads: 6
   vocabulary_size: 1500
   max_source_tokens: 96
   max_target_tokens: 32
@@ -18,13 +18,13 @@ pretrain:
   objective: mlm+mslm-noun
   epochs: 1
   batch_size: 16
-  learning_rate: 2.0e-3
+  learning_rate: 1.0e-3
 
 finetune:
   methods: [dadu, plain, dadu-thesis]
-  epochs: 2
+  epochs: 3
   batch_size: 16
-  learning_rate: 2.0e-3
+  learning_rate: 1.0e-3
 
 scale:
   zero_stage: 1

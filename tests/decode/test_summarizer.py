@@ -1,0 +1,100 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import bq
+from bq.data import synthetic
+from bq.data.corpus import MAX_CHARACTERS
+from bq.data.packing import Packed
+from bq.model.weights import build
+from bq.train.checkpoints import Checkpoints, best_of
+
+TEXTS = [row.document for row in synthetic.reports(24, seed=5)]
+
+
+@pytest.fixture(scope="module")
+def plain(models):
+    return bq.Summarizer.load(models["plain"], "fp32")
+
+
+@pytest.mark.parametrize(
+    ("method", "merge"), [("plain", None), ("dadu", None), ("dadu-thesis", "positional"), ("dadu-thesis", "lockstep")]
+)
+def test_a_document_gives_the_same_readable_text_alone_and_in_a_mixed_batch(models, method, merge):
+    summarizer = bq.Summarizer.load(models[method], "fp32")
+    texts = [*TEXTS, "Short.", " ".join(TEXTS)]
+    together = summarizer(texts, merge=merge)
+    assert together == [summarizer(text, merge=merge) for text in texts]
+    references = [row.summary for row in synthetic.reports(24, seed=5)]
+    assert bq.score([summary.text for summary in together[:24]], references)["rouge1"]["f1"] > 55
+
+
+def test_a_new_process_gives_the_same_logits_and_text(models, plain):
+    checkpoints = Checkpoints(models["plain"].with_name("plain-model"), "toy")
+    trained = build(plain.card.architecture, checkpoints.read(best_of(checkpoints.history())["step"])).eval()
+    script = """
+import json, sys, bq
+from bq.data.packing import Packed
+summarizer = bq.Summarizer.load(sys.argv[1], "fp32", "cpu")
+model, source = summarizer.models[0], Packed.of([[0, 40, 50, 2]])
+print(json.dumps([model.head(model.decode(source, model.encode(source), [4])).tolist(), summarizer(sys.argv[2]).text]))
+"""
+    logits, text = json.loads(subprocess.check_output([sys.executable, "-c", script, models["plain"], TEXTS[0]]))
+    source = Packed.of([[0, 40, 50, 2]])
+    assert torch.equal(torch.tensor(logits), trained.head(trained.decode(source, trained.encode(source), [4])))
+    assert text == plain(TEXTS[0]).text
+
+
+@pytest.mark.parametrize("tokens", [509, 510, 511, 515, 50_000])
+def test_tokens_read_and_dropped_are_reported(plain, tokens):
+    summary = plain("The" + " report" * (tokens - 1))
+    assert (summary.tokens_read, summary.tokens_dropped) == (min(tokens, 510), max(0, tokens - 510))
+    assert summary.text
+
+
+def test_finish_reasons(plain):
+    assert plain(TEXTS[0]).finish_reason == "stop"
+    cut = plain(TEXTS[0], max_tokens=3)  # below the model's own minimum
+    assert (cut.finish_reason, len(cut.text.split())) == ("length", 3)
+    assert [summary.finish_reason for summary in plain(["", TEXTS[0], " \n"])] == ["empty", "stop", "empty"]
+    assert plain([]) == []
+
+
+def test_a_minimum_above_the_models_maximum_is_reached(plain):
+    assert len(plain(TEXTS[0], min_tokens=40).text.split()) > 25
+
+
+def test_bf16_writes_nearly_the_same(models, plain):
+    rounded = bq.Summarizer.load(models["plain"], "bf16")(TEXTS)
+    assert bq.score(list(map(str, rounded)), list(map(str, plain(TEXTS))))["rouge1"]["f1"] > 90
+
+
+@pytest.mark.parametrize(
+    ("texts", "options", "message"),
+    [
+        ([None], {}, "must be a string, not NoneType"),
+        (["x" * (MAX_CHARACTERS + 1)], {}, "the limit is 2,000,000"),
+        (["x"], {"beams": 0}, "beams: Input should be greater"),
+        (["x"], {"beam": 2}, "did you mean `beams`"),
+        (["x"], {"min_tokens": 9, "max_tokens": 3}, "min_tokens 9 is above max_tokens 3"),
+        (["x"], {"max_tokens": 10**6}, "writes at most"),
+        (["x"], {"merge": "positional"}, "needs a dadu-thesis model"),
+    ],
+    ids=range(7),
+)
+def test_bad_requests_name_their_cause(plain, texts, options, message):
+    with pytest.raises(bq.BqError, match=message):
+        plain(texts, **options)
+
+
+def test_a_damaged_or_wrong_folder_is_named(models, tmp_path):
+    with pytest.raises(bq.BqError, match="is not a bq run folder"):
+        bq.Summarizer.load(tmp_path)
+    copy = shutil.copytree(models["dadu"], tmp_path / "copy")
+    (copy / "verb.safetensors").write_bytes(b"half")
+    with pytest.raises(bq.BqError, match=r"verb\.safetensors is missing or damaged"):
+        bq.Summarizer.load(copy)

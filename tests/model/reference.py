@@ -1,0 +1,66 @@
+"""The same weights in transformers' models, which the tests compare bq's against."""
+
+import torch
+from transformers import EncoderDecoderModel, RobertaConfig, RobertaForCausalLM, RobertaForMaskedLM
+
+from bq.model.huggingface import SELF_ATTENTION, convert, join
+from bq.model.transformer import Architecture
+
+PAD = 1
+CROSS_ATTENTION = {
+    "cross_query": ("crossattention.self.query",),
+    "cross_kv": ("crossattention.self.key", "crossattention.self.value"),
+    "cross_out": ("crossattention.output.dense",),
+    "cross_norm": ("crossattention.output.LayerNorm",),
+}
+SIZES = {"vocabulary": 50, "positions": 40, "width": 16, "heads": 2, "layers": 2, "feed_forward": 24, "dropout": 0.0}
+ENCODER = Architecture(**SIZES)
+SEQ2SEQ = Architecture(**SIZES, decoder=True, share_weights=False)
+
+
+def config(**options):
+    sizes = {"vocab_size": 50, "max_position_embeddings": 42, "hidden_size": 16, "intermediate_size": 24}
+    return RobertaConfig(
+        **sizes | options, num_attention_heads=2, num_hidden_layers=2, type_vocab_size=1, layer_norm_eps=1e-5
+    )
+
+
+def randomized(model):
+    generator = torch.Generator().manual_seed(0)
+    for name, parameter in model.named_parameters():
+        parameter.data = 0.3 * torch.randn(parameter.shape, generator=generator) + name.endswith("orm.weight")
+    return model.eval()
+
+
+def masked_lm(**options):
+    return randomized(RobertaForMaskedLM(config(**options)))
+
+
+def encoder_decoder():
+    encoder = RobertaForMaskedLM(config()).roberta
+    decoder = RobertaForCausalLM(config(is_decoder=True, add_cross_attention=True))
+    encoder.embeddings = decoder.roberta.embeddings  # bq always shares them
+    return randomized(EncoderDecoderModel(encoder=encoder, decoder=decoder))
+
+
+def tensors(model, gradients=False):
+    named = model.named_parameters(remove_duplicate=False)
+    values = {name: parameter.grad if gradients else parameter.data for name, parameter in named}
+    # bq adds the type embedding to each position's, and the gradient of a sum is that of one term.
+    return {name: 0 * value if gradients and "token_type" in name else value for name, value in values.items()}
+
+
+def seq2seq_weights(model, gradients=False):
+    decoder = tensors(model.decoder, gradients)
+    encoder = {f"roberta.{name}": value for name, value in tensors(model.encoder, gradients).items()}
+    weights = convert(decoder | encoder, ENCODER)
+    for layer in range(SEQ2SEQ.layers):
+        weights |= join(
+            decoder, SELF_ATTENTION | CROSS_ATTENTION, f"roberta.encoder.layer.{layer}.", f"decoder.{layer}."
+        )
+    return weights
+
+
+def padded(sequences, value=PAD):
+    rows = [torch.from_numpy(sequence).long() for sequence in sequences]
+    return torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=value)

@@ -1,0 +1,121 @@
+import pytest
+import torch
+from torch.testing import assert_close
+
+from bq import BqError
+from bq.data.examples import Example
+from bq.model.saved import SavedModel
+from bq.model.weights import skeleton
+from bq.train.checkpoints import best_of
+from bq.train.loop import Trainer
+from tests import toy
+
+
+class KilledError(Exception):
+    pass
+
+
+def kill_at(step):
+    def report(progress):
+        if progress.step == step:
+            raise KilledError
+
+    return report
+
+
+def final_weights(task):
+    return task.checkpoints.read(task.schedule.steps)
+
+
+@pytest.mark.parametrize("objective", ["mlm", "mslm-noun", "mslm-verb", "mslm-rest", "mlm+mslm-noun"])
+def test_each_pretraining_objective_learns(data, tmp_path, objective):
+    settings = f"pretrain.objective={objective}", "pretrain.max_steps=40", "pretrain.learning_rate=0.01"
+    trainer = Trainer(toy.task(data, tmp_path, *settings, method=None), toy.CPU)
+    before = trainer.validate(trainer.held_out)
+    trainer.run()
+    assert trainer.history[-1]["validation_loss"] < before - 1
+
+
+@pytest.mark.parametrize("step", [3, 4, 5])  # an epoch has 4 steps
+@pytest.mark.parametrize("method", [None, "plain"])
+def test_a_resumed_run_equals_an_unbroken_one(data, tmp_path, method, step):
+    settings = [f"{stage}.{key}" for stage in ("pretrain", "finetune") for key in ("batch_size=100", "max_steps=7")]
+    whole, broken = (toy.task(data, tmp_path / name, *settings, "model.dropout=0.1", method=method) for name in "ab")
+    Trainer(whole, toy.CPU).run()
+    with pytest.raises(KilledError):
+        Trainer(broken, toy.CPU).run(kill_at(step))
+    resumed = Trainer(broken, toy.CPU)
+    assert resumed.step == (4 if step >= 4 else 0)
+    resumed.run()
+    assert_close(final_weights(broken), final_weights(whole), atol=0, rtol=0)
+    assert [validation["step"] for validation in resumed.history] == [4, 7]
+
+
+@pytest.mark.parametrize("method", [None, "plain"])
+def test_micro_batches_give_the_gradient_of_the_whole_batch(data, tmp_path, method):
+    gradients, passes = [], []
+    for tokens in (10_000, 300, 1):
+        trainer = Trainer(toy.task(data, tmp_path, f"scale.micro_batch_tokens={tokens}", method=method), toy.CPU)
+        batches = trainer.plan.training_step(trainer.examples, 0).batches
+        sum(map(trainer.engine.loss, batches)).backward()
+        gradients.append([parameter.grad for parameter in trainer.model.parameters()])
+        passes.append(len(batches))
+    assert passes[0] == 1 < passes[1] < passes[2]
+    assert_close(gradients[1:], [gradients[0]] * 2, atol=1e-5, rtol=1e-4)
+
+
+def test_the_best_and_the_latest_checkpoint_are_kept(data, tmp_path, monkeypatch):
+    task = toy.task(data, tmp_path, "finetune.validate_every=1", "finetune.max_steps=4")
+    losses = iter([9.0, 3.0, 1.0, 2.0, 4.0])  # the first is the trial before training
+    monkeypatch.setattr(Trainer, "validate", lambda self, examples: next(losses))
+    Trainer(task, toy.CPU).run()
+    assert best_of(task.checkpoints.history())["step"] == 2
+    assert sorted(folder.name for folder in tmp_path.iterdir()) == ["step-000000002", "step-000000004"]
+
+
+@pytest.mark.parametrize("damage", ["exp_avg.safetensors", "bq.json", "truncate"])
+def test_a_half_written_checkpoint_is_passed_over(data, tmp_path, monkeypatch, damage):
+    task = toy.task(data, tmp_path, "finetune.validate_every=3")
+    losses = iter([9.0, 1.0, 2.0])
+    monkeypatch.setattr(Trainer, "validate", lambda self, examples: next(losses))
+    Trainer(task, toy.CPU).run()
+    latest = task.checkpoints.file(6)
+    latest.write_bytes(latest.read_bytes()[:100]) if damage == "truncate" else latest.with_name(damage).unlink()
+    assert Trainer(task, toy.CPU).step == 3
+
+
+def test_a_loss_that_is_not_finite_stops_training_and_keeps_the_checkpoint(data, tmp_path):
+    task = toy.task(data, tmp_path, "finetune.validate_every=2")
+    trainer = Trainer(task, toy.CPU)
+
+    def poison(progress):
+        if progress.step == 3:
+            trainer.model.head.dense.weight.data.fill_(torch.nan)
+
+    with pytest.raises(BqError, match="not finite at step 4; the checkpoint of step 2 is kept"):
+        trainer.run(poison)
+    assert all(weight.isfinite().all() for weight in task.checkpoints.read(2).values())
+
+
+def test_a_batch_with_nothing_masked_stays_finite(data, tmp_path):
+    trainer = Trainer(toy.task(data, tmp_path, "pretrain.objective=mslm-verb", method=None), toy.CPU)
+    verbless = [example._replace(classes=0 * example.classes) for example in trainer.examples[:8]]
+    assert trainer.engine.step(trainer.plan.training_step(verbless, 0).batches) == 0
+    assert all(parameter.isfinite().all() for parameter in trainer.model.parameters())
+
+
+def test_loss_rises_when_documents_are_shuffled_against_summaries(data, tmp_path, models):
+    trainer = Trainer(toy.task(data, tmp_path), toy.CPU)
+    trainer.model.load_state_dict(SavedModel.open(models["plain"]).load("model").state_dict())
+    rows = trainer.held_out
+    shuffled = [Example(other.source, *row[1:]) for row, other in zip(rows, rows[1:] + rows[:1], strict=True)]
+    assert trainer.validate(shuffled) > trainer.validate(rows) * 1.2
+
+
+def test_weights_stay_tied_after_resuming_and_reloading(data, tmp_path, models):
+    task = toy.task(data, tmp_path)
+    Trainer(task, toy.CPU).run()
+    for model in (Trainer(task, toy.CPU).model, SavedModel.open(models["plain"]).load("model").bfloat16()):
+        assert model.head.project.weight is model.tokens.weight
+        assert model.decoder[0].qkv.weight is model.encoder[0].qkv.weight
+        assert [p.shape for p in model.parameters()] == [p.shape for p in skeleton(task.architecture).parameters()]

@@ -1,0 +1,57 @@
+"""One rank of test_zero.py's runs: python -m tests.train.zero_worker DATA FOLDER RANK RANKS."""
+
+import contextlib
+import os
+import sys
+from pathlib import Path
+
+import torch
+
+from bq.model.hardware import Hardware
+from bq.train.loop import Trainer
+from tests import toy
+
+# Several micro-batches of unequal lengths, and a learning rate at which a wrong gradient shows.
+SETTINGS = ["scale.micro_batch_tokens=200", "finetune.validate_every=3", "finetune.learning_rate=0.003"]
+CASES = {
+    "plain": ({}, []),
+    "pretrain": ({"method": None}, []),
+    "one-row": ({"method": "dadu", "part": "noun"}, ["finetune.batch_size=1"]),  # fewer rows than workers
+    "resumed": ({}, []),
+    "bf16": ({}, ["scale.precision=bf16"]),
+}
+
+
+def task(data, folder, case, stage):
+    options, settings = CASES[case]
+    return toy.task(data, folder / f"{case}-{stage}", *SETTINGS, *settings, f"scale.zero_stage={stage}", **options)
+
+
+def stop_halfway(progress):
+    if progress.step == 3:
+        raise InterruptedError
+
+
+def main(data, folder, rank, ranks):
+    os.environ |= {"RANK": str(rank), "LOCAL_RANK": str(rank), "WORLD_SIZE": str(ranks), "GLOO_SOCKET_IFNAME": "lo"}
+    torch.set_num_threads(1)
+    torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=ranks)
+    for stage in range(4):
+        for case in CASES:
+            each = task(data, folder, case, stage)
+            hardware = Hardware.choose(each.job.scale.precision, "cpu")
+            if case == "resumed":
+                with contextlib.suppress(InterruptedError):
+                    Trainer(each, hardware).run(stop_halfway)
+                torch.distributed.barrier()
+            trainer = Trainer(each, hardware)
+            assert trainer.step == (3 if case == "resumed" else 0)
+            trainer.run()
+            assert type(trainer.engine).__name__ == "ZeroEngine"
+            assert trainer.model.head.project.weight is trainer.model.tokens.weight
+            for layer in trainer.model.decoder:
+                assert layer.qkv.weight is trainer.model.encoder[0].qkv.weight
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]), int(sys.argv[4]))
