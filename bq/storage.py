@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -102,6 +103,10 @@ class RunFolder:
         return self.root / "predictions"
 
     @property
+    def report(self) -> Path:
+        return self.root / "report.json"
+
+    @property
     def example(self) -> Path:
         return self.root / "example.txt"
 
@@ -112,11 +117,14 @@ class RunFolder:
         return self.root / "checkpoints" / f"{name}-{fingerprint}"
 
     def set_aside(self, system: str) -> Path:
-        """Move a finished model out of the way of the one that a changed job made."""
+        """Move a finished model, with a copy of the report, out of the way of the one that a changed job made."""
         superseded = self.root / "superseded"
         superseded.mkdir(exist_ok=True)
         number = len(list(superseded.iterdir())) + 1
-        return self.model(system).rename(superseded / f"{number}-{system}")
+        moved = self.model(system).rename(superseded / f"{number}-{system}")
+        if self.report.is_file():
+            shutil.copy(self.report, moved)
+        return moved
 
     @contextmanager
     def claim(self, fingerprint: str, details: Mapping[str, Any]) -> Iterator[None]:

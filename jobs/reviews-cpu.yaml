@@ -21,12 +21,12 @@ pretrain:
 
 finetune:
   methods: [dadu, plain]
-  max_steps: 300
+  max_steps: 200
   batch_size: 24
   learning_rate: 1.0e-4
   cross_attention_learning_rate: 3.0e-4
-  warmup_steps: 50
-  validate_every: 150
+  warmup_steps: 30
+  validate_every: 100
   validation_rows: 400
 
 evaluate:

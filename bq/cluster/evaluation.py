@@ -32,7 +32,7 @@ def evaluate(context: Context, data: Manifest, systems: dict[str, SavedModel]) -
     report["systems"]["lead"]["sentences"] = length
     for system, saved in systems.items():
         report["systems"][system] |= saved.card.model_dump(include={"fingerprint", "decode", "training"})
-    write_json(folder.root / "report.json", report)
+    write_json(folder.report, report)
     write_text(folder.example, documents[0].text + "\n")
     return report
 

@@ -53,7 +53,7 @@ def worker_memory(architecture: Architecture, scale: ScaleConfig) -> int:
     """Roughly what a CPU worker needs: the process, weights with gradients and moments, and activations."""
     parameters = sum(parameter.numel() for parameter in skeleton(architecture).parameters())
     tokens = scale.micro_batch_tokens or MICRO_BATCH_TOKENS["cpu"]
-    return GIB // 2 + 20 * parameters + 80 * tokens * architecture.width * architecture.layers
+    return GIB + 24 * parameters + 100 * tokens * architecture.width * architecture.layers
 
 
 def place(scale: ScaleConfig, machine: Machine, runs: int, memory: int) -> Placement:

@@ -5,6 +5,7 @@ import os
 import secrets
 import shutil
 import site
+import sys
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -23,13 +24,14 @@ from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 from bq.cluster.resources import Machine
 from bq.console import say
 
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 LOCAL_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # makes the node's address 127.0.0.1
     "RAY_GRAFANA_HOST": "DISABLED",
-    "GLOO_SOCKET_IFNAME": "lo",
-    "NCCL_SOCKET_IFNAME": "lo",
+    "GLOO_SOCKET_IFNAME": LOOPBACK,
+    "NCCL_SOCKET_IFNAME": LOOPBACK,
     "RAY_AUTH_MODE": "token",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # or each report blocks training for up to 2 s
     "THP_MEM_ALLOC_ENABLE": "1",  # torch allocates large tensors in huge pages, which spares a CPU many page faults

@@ -56,7 +56,9 @@ class Corpus:
     def all_rows(self) -> Iterator[tuple[Split | None, str, Row]]:
         """Every row with its file's split and its id, which defaults to its number in that split."""
         for split in self.files:
-            for number, row in enumerate(self.rows(split), 1):
+            number = 0
+            for row in self.rows(split):
+                number += not row.blank
                 yield split, row.id or str(number), row
 
     def held_out(self) -> "Corpus":
@@ -67,7 +69,7 @@ class Corpus:
         return Corpus(self.location, self.columns, {None: self.files[split]})
 
     def documents(self) -> Iterator[Document]:
-        return (Document(id, row.document, row.summary) for _, id, row in self.all_rows())
+        return (Document(id, row.document, row.summary) for _, id, row in self.all_rows() if not row.blank)
 
 
 def _synthetic(location: str) -> Iterator[Row]:

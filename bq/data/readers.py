@@ -24,6 +24,7 @@ class Row(NamedTuple):
     id: str | None
     document: str
     summary: str
+    blank: bool = False  # an empty line between rows, which is no record of the user's
 
 
 def _encoding(content: bytes, origin: str | Path) -> str:
@@ -106,7 +107,9 @@ def read_csv(path: Path, columns: Columns) -> Iterator[Row]:
                     f"{where} has {len(cells)} cells and the header {len(header)}: a text with {separator!r} in it "
                     "has lost its quotes"
                 )
-            if cells != header:  # joined files repeat it
+            if not any(map(str.strip, cells)) and cells != [""]:  # a lone "" is a cell that was left empty
+                yield Row(where, None, "", "", blank=True)
+            elif cells != header:  # joined files repeat it
                 yield _row(where, dict(zip(header, cells, strict=False)), names)
 
 

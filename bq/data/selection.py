@@ -28,9 +28,9 @@ class Selection:
     digest: str
 
     def documents(self) -> Iterator[tuple[Split, Document]]:
-        for fate, document in zip(self.fates, self.corpus.documents(), strict=True):
+        for fate, (_, id, row) in zip(self.fates, self.corpus.all_rows(), strict=True):
             if fate in SPLITS:
-                yield fate, document
+                yield fate, Document(id, row.document, row.summary)
 
     def dropped(self) -> Iterator[tuple[str, str]]:
         """Where each dropped row is, and the reason."""

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from bq.console import say
 from bq.data.columns import Columns
 from bq.data.corpus import Corpus
 from bq.data.readers import READERS, Row, read_text
@@ -47,6 +48,10 @@ def paired(predictions: str, references: str, column: str | None = None) -> tupl
     elif len(ours) != len(theirs):
         raise BqError(f"{predictions} has {len(ours):,} summaries and {references} has {len(theirs):,}")
     pairs = [(our.summary, their.summary) for our, their in zip(ours, theirs, strict=True) if their.summary]
+    if unpredicted := len(their_ids) - len(ours):
+        say(f"{unpredicted:,} of the {len(their_ids):,} references have no prediction, and are left out")
+    if len(pairs) < len(ours):
+        say(f"{len(ours) - len(pairs):,} references are empty, and are left out")
     return [prediction for prediction, _ in pairs], [reference for _, reference in pairs]
 
 
@@ -55,4 +60,4 @@ def _summaries(location: str, columns: Columns) -> list[Row]:
     if path.is_file() and path.suffix.lower() not in READERS:
         lines = read_text(path).removesuffix("\n").split("\n")
         return [Row(f"{path} line {number}", None, "", line.strip()) for number, line in enumerate(lines, 1)]
-    return list(Corpus.open(location, columns).held_out().rows(None))
+    return [row for row in Corpus.open(location, columns).held_out().rows(None) if not row.blank]

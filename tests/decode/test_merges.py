@@ -20,9 +20,29 @@ TABLE_6 = (
     "= + includes = + +. Use = + = help + = reading + = +.",
     "This + - the + +. - the + to - + with - + and +, + + + -. The +'s + - +' + of + in the +.",
 )
-PIECES = (
-    "She|sold|Lima's|well-known|(rice)|isn't|U.S.|$5|+|-|=|1,000|\"Great\"|café|東京|🙂|<mask>|,|.|\n|and/or".split("|")
-)
+PIECES = [
+    "She",
+    "sold",
+    "Lima's",
+    "well-known",
+    "(rice)",
+    "isn't",
+    "U.S.",
+    "$5",
+    "+",
+    "-",
+    "=",
+    "1,000",
+    '"Great"',
+    "café",
+    "東京",
+    "🙂",
+    "<mask>",
+    ",",
+    ".",
+    "\n",
+    "and/or",
+]
 summaries = st.lists(st.sampled_from(PIECES), min_size=1, max_size=15).map(" ".join).filter(str.strip)
 
 

@@ -1,0 +1,164 @@
+"""`bq run` as users meet it: a new process, which starts its own Ray."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import uuid
+from contextlib import suppress
+from ipaddress import ip_address
+from types import SimpleNamespace
+
+import psutil
+import pytest
+import yaml
+
+import bq
+from bq.evaluate.predictions import paired
+from bq.storage import read_manifest
+from tests import toy
+
+pytestmark = pytest.mark.ray
+
+NAMESPACE = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "--"]
+EVERYTHING = "finetune.methods=dadu,plain,dadu-thesis", "finetune.max_steps=150", "scale.zero_stage=1"
+SYSTEMS = ["dadu", "plain", "dadu-thesis", "dadu-thesis-lockstep", "lead"]
+
+
+def can_trace():
+    tools = all(map(shutil.which, ("unshare", "ip", "strace")))
+    return tools and subprocess.run([*NAMESPACE, "strace", "-o", os.devnull, "true"]).returncode == 0
+
+
+def workspace(folder, tagger):
+    """A job file, and an environment with none of Ray's settings, whose marker every process inherits."""
+    job = toy.JOB | {"data": toy.JOB["data"] | {"tagger": str(tagger)}}
+    (folder / "job.yaml").write_text(yaml.safe_dump(job))
+    (folder / "home").mkdir()
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "GLOO_", "AWS_"))}
+    return {"cwd": folder, "env": inherited | {"HOME": str(folder / "home"), "BQ_TEST": uuid.uuid4().hex}}
+
+
+def survivors(options):
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.environ().get("BQ_TEST") == options["env"]["BQ_TEST"]:
+                found.append(process.cmdline())
+    return found
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory, tagger):
+    folder = tmp_path_factory.mktemp("run")
+    options, trace = workspace(folder, tagger), folder / "trace"
+    strace = ["strace", "-f", "--seccomp-bpf", "-qq", "-s0", "-e", "trace=connect,sendto,sendmsg,sendmmsg", "-o", trace]
+    result = toy.bq("run", "job.yaml", *EVERYTHING, prefix=[*NAMESPACE, *strace] if can_trace() else [], **options)
+    assert result.returncode == 0, result.stderr
+    root = folder / "runs" / "toy"
+    report = json.loads((root / "report.json").read_text())
+    return SimpleNamespace(
+        result=result, root=root, report=report, trace=trace, options=options, left=survivors(options)
+    )
+
+
+@pytest.fixture
+def copy(finished, tmp_path):
+    """The finished run in another place, with the overrides that name it."""
+    shutil.copytree(finished.root, tmp_path / "toy")
+    return tmp_path / "toy", [*EVERYTHING, f"storage={tmp_path}"]
+
+
+def test_a_local_run_connects_only_to_loopback(finished):
+    if not finished.trace.exists():
+        pytest.skip("needs strace and a network namespace")
+    found = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', finished.trace.read_text()))
+    assert found
+    assert {address for address in found if not ip_address(address.removeprefix("::ffff:")).is_loopback} == set()
+
+
+def test_it_leaves_no_process_and_no_ray_file_in_the_home_folder(finished):
+    assert finished.left == []
+    assert list((finished.options["cwd"] / "home").rglob("*ray*")) == []
+
+
+def test_it_ends_with_samples_scores_and_a_command_that_works(finished):
+    output, systems = finished.result.stdout, finished.report["systems"]
+    assert list(systems) == SYSTEMS
+    assert all(f"{scores['rouge2']['f1']:.2f}" in output for scores in systems.values())
+    assert finished.report["samples"][0]["reference"].splitlines()[0] in output
+    followed = subprocess.check_output(output.splitlines()[-1], shell=True, **finished.options)
+    assert json.loads(followed)["summary"] == finished.report["samples"][0]["summaries"]["dadu"]
+
+
+def test_only_bqs_own_lines_reach_the_terminal(finished):
+    own = r"(data|prepare|pretrain|plain|report|dadu[\w-]*): |starting Ray"
+    assert [line for line in finished.result.stderr.splitlines() if not re.match(own, line)] == []
+    assert (finished.root / "logs" / "ray.log").stat().st_size
+
+
+def test_the_three_views_train_at_the_same_time(finished):
+    events = re.findall(r"^dadu-(?:noun|verb|rest): (CPU|step 150/)", finished.result.stderr, re.MULTILINE)
+    if "; 3 at a time, 1 x 1 GPU" not in finished.result.stderr and not events.count("CPU"):
+        pytest.skip("the views queue for fewer than three GPUs")
+    assert events == ["CPU"] * 3 + ["step 150/"] * 3
+
+
+@pytest.mark.parametrize("system", SYSTEMS)
+def test_rescoring_the_predictions_equals_the_report(finished, system):
+    files = (str(finished.root / "predictions" / f"{name}.jsonl") for name in (system, "references"))
+    assert bq.score(*paired(*files)).items() <= finished.report["systems"][system].items()
+
+
+def test_lengths_default_from_the_training_summaries(finished):
+    lengths, decode = finished.report["data"]["tokens"]["train"]["target"], finished.report["systems"]["dadu"]["decode"]
+    assert decode["min_tokens"] < lengths["median"] <= lengths["max"] <= decode["max_tokens"] < 2 * lengths["max"]
+
+
+def test_a_rerun_does_nothing_and_starts_no_ray(finished, copy, capsys):
+    assert bq.run(finished.options["cwd"] / "job.yaml", copy[1]) == finished.report
+    assert "Ray" not in capsys.readouterr().err
+
+
+def test_a_changed_job_redoes_only_what_changed_and_keeps_the_old_model(finished, copy, capsys):
+    root, overrides = copy
+    changed = "finetune.methods=plain", "finetune.max_steps=4", "scale.workers=2", "decode.max_tokens=5"
+    environment = dict(os.environ)
+    report = bq.run(finished.options["cwd"] / "job.yaml", [*overrides, *changed])
+    said = capsys.readouterr().err
+    assert "finetune.max_steps: 150 -> 4" in said
+    assert "pretrain: already done" in said
+    assert report["systems"]["plain"]["training"]["model"]["best_step"] == 4
+    assert report["systems"]["plain"]["outputs"]["mean_words"] <= 5
+    (old,) = (root / "superseded").iterdir()
+    assert bq.Summarizer.load(old).card.fingerprint == finished.report["systems"]["plain"]["fingerprint"]
+    assert bq.Summarizer.load(root).card.system == "plain"
+    assert dict(os.environ).items() >= environment.items()
+    assert "RAY_AUTH_TOKEN" not in os.environ
+
+
+def test_an_interrupted_run_cleans_up_and_resumes(tmp_path, tagger):
+    options = workspace(tmp_path, tagger)
+    arguments = ["pretrain", "job.yaml", "pretrain.max_steps=400"]
+    with subprocess.Popen(
+        [sys.executable, "-m", "bq", *arguments], stderr=subprocess.PIPE, text=True, **options
+    ) as run:
+        assert any("validation loss" in line for line in run.stderr)
+        run.send_signal(signal.SIGTERM)
+        assert "Traceback" not in run.communicate(timeout=120)[1]
+    assert run.returncode != 0
+    assert survivors(options) == []
+    resumed = toy.bq(*arguments, **options)
+    assert re.search(r"pretrain: resuming from step [1-3]?\d\d\n", resumed.stderr), resumed.stderr
+    history = read_manifest(tmp_path / "runs/toy/models/pretrained")["training"]["model"]["history"]
+    assert history[-1]["step"] == 400
+
+
+def test_a_diverging_run_fails_with_one_line(finished, copy):
+    arguments = *copy[1], "scale.zero_stage=0", "pretrain.learning_rate=1e30"
+    result = toy.bq("pretrain", "job.yaml", *arguments, **finished.options)
+    assert result.returncode == 1
+    assert result.stderr.splitlines()[-1].startswith("bq: pretrain: the loss is not finite")
