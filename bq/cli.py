@@ -1,5 +1,6 @@
 """The command line. Heavy imports stay inside the commands, so that `bq --help` is quick."""
 
+import io
 import json
 import shlex
 import shutil
@@ -218,6 +219,8 @@ def _print_json(value: Any) -> None:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for terminals that lack a character
     try:
         app(prog_name="bq")
     except (BqError, OSError) as error:

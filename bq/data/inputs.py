@@ -6,7 +6,7 @@ from itertools import islice
 
 from bq.data.columns import Columns
 from bq.data.corpus import MAX_CHARACTERS, Corpus, Document
-from bq.data.readers import decode, read_text
+from bq.data.text import decode, read_text
 from bq.errors import BqError
 from bq.storage import local_path
 

@@ -1,18 +1,17 @@
 """One reader for each file format. Each yields the chosen columns of every row, as text."""
 
 import csv
-import io
 import json
 from collections.abc import Callable, Iterator, Mapping
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
-import charset_normalizer
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bq.data.columns import Columns
+from bq.data.text import open_text, read_text
 from bq.errors import BqError
 
 SEPARATORS = ",;\t|"
@@ -25,25 +24,6 @@ class Row(NamedTuple):
     document: str
     summary: str
     blank: bool = False  # an empty line between rows, which is no record of the user's
-
-
-def _encoding(content: bytes, origin: str | Path) -> str:
-    match = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
-    if match is None:
-        raise BqError(f"{origin} is not UTF-8, UTF-16 or Windows-1252 text; save it as UTF-8")
-    return match.encoding.replace("utf_8", "utf_8_sig")
-
-
-def open_text(path: Path) -> TextIO:
-    return path.open(encoding=_encoding(path.read_bytes(), path))
-
-
-def decode(content: bytes, origin: str | Path) -> str:
-    return io.TextIOWrapper(io.BytesIO(content), _encoding(content, origin)).read()
-
-
-def read_text(path: Path) -> str:
-    return decode(path.read_bytes(), path)
 
 
 def read_story(path: Path, columns: Columns) -> Iterator[Row]:
@@ -107,7 +87,7 @@ def read_csv(path: Path, columns: Columns) -> Iterator[Row]:
                     f"{where} has {len(cells)} cells and the header {len(header)}: a text with {separator!r} in it "
                     "has lost its quotes"
                 )
-            if not any(map(str.strip, cells)) and cells != [""]:  # a lone "" is a cell that was left empty
+            if not any(map(str.strip, cells)) and (len(header) > 1 or not cells):  # a lone column can hold ""
                 yield Row(where, None, "", "", blank=True)
             elif cells != header:  # joined files repeat it
                 yield _row(where, dict(zip(header, cells, strict=False)), names)

@@ -9,7 +9,8 @@ from typing import Any
 from bq.console import say
 from bq.data.columns import Columns
 from bq.data.corpus import Corpus
-from bq.data.readers import READERS, Row, read_text
+from bq.data.readers import READERS, Row
+from bq.data.text import read_text
 from bq.errors import BqError
 from bq.storage import local_path, replacing
 
@@ -35,6 +36,7 @@ def paired(predictions: str, references: str, column: str | None = None) -> tupl
     """Pair by id where the predictions have ids of the references, and otherwise by order."""
     columns = Columns(needed=("summary",))
     ours, theirs = _summaries(predictions, columns), _summaries(references, replace(columns, summary=column))
+    ours, theirs = _trimmed(ours, len(theirs)), _trimmed(theirs, len(ours))
     ids, their_ids = [row.id for row in ours], [row.id or str(number) for number, row in enumerate(theirs, 1)]
     both_have_ids = all(ids) and all(row.id for row in theirs)
     by_id = dict(zip(their_ids, theirs, strict=True))
@@ -55,9 +57,14 @@ def paired(predictions: str, references: str, column: str | None = None) -> tupl
     return [prediction for prediction, _ in pairs], [reference for _, reference in pairs]
 
 
+def _trimmed(rows: list[Row], length: int) -> list[Row]:
+    """Without a file's last blank lines, except those that stand for the other file's rows."""
+    return rows[:length] if all(row.blank for row in rows[length:]) else rows
+
+
 def _summaries(location: str, columns: Columns) -> list[Row]:
     path = local_path(location)
     if path.is_file() and path.suffix.lower() not in READERS:
         lines = read_text(path).removesuffix("\n").split("\n")
-        return [Row(f"{path} line {number}", None, "", line.strip()) for number, line in enumerate(lines, 1)]
+        return [Row(f"{path} line {n}", None, "", line, not line) for n, line in enumerate(map(str.strip, lines), 1)]
     return [row for row in Corpus.open(location, columns).held_out().rows(None) if not row.blank]

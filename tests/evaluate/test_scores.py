@@ -105,7 +105,7 @@ def jsonl(path, **summaries):
 def test_files_pair_by_id_or_else_by_order(tmp_path):
     references = jsonl(tmp_path / "r.jsonl", a="A", b="B", c="C")
     assert paired(jsonl(tmp_path / "p.jsonl", c="z", a=""), references) == (["z", ""], ["C", "A"])
-    (tmp_path / "p.txt").write_bytes(b"x\r\n\r\nz\r\n")
+    (tmp_path / "p.txt").write_bytes(b"x\r\n\r\nz\r\n\r\n")
     assert paired(str(tmp_path / "p.txt"), references) == (["x", "", "z"], ["A", "B", "C"])
 
 
