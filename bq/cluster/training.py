@@ -8,7 +8,8 @@ from typing import Any
 
 import ray.train
 import torch
-from ray.train.torch import TorchTrainer, get_device
+from ray.train.backend import Backend
+from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from ray.util.queue import Queue
 
 from bq.cluster.resources import Placement
@@ -17,6 +18,14 @@ from bq.model.hardware import Hardware
 from bq.train.loop import Trainer
 from bq.train.progress import Progress, ProgressBars
 from bq.train.task import Task
+
+
+class WorkersJoinThemselves(TorchConfig):
+    """Ray's rendezvous is torch's TCP store, which listens on every interface and asks DNS for its peers' names."""
+
+    @property
+    def backend_cls(self) -> type[Backend]:
+        return Backend
 
 
 def train(tasks: Sequence[Task], placement: Placement, logs: Path) -> None:
@@ -45,10 +54,11 @@ def _fit(task: Task, placement: Placement, queue: Queue, logs: Path) -> None:
         resources_per_worker={"CPU": placement.cpus} | ({"GPU": placement.gpus} if placement.gpus else {}),
     )
     # The loop resumes from its own checkpoints. Ray Train would resume any run whose folder it has seen before.
-    with tempfile.TemporaryDirectory(dir=logs, prefix=".train-") as state:
+    with tempfile.TemporaryDirectory(dir=logs, prefix=".train-", ignore_cleanup_errors=True) as state:
         trainer = TorchTrainer(
             _work,
-            train_loop_config={"task": task, "threads": placement.threads, "queue": queue},
+            train_loop_config={"task": task, "threads": placement.threads, "queue": queue, "state": Path(state)},
+            torch_config=WorkersJoinThemselves(),
             scaling_config=scaling,
             run_config=ray.train.RunConfig(name=f"{task.job.name}-{task.name}", storage_path=state),
         )
@@ -69,7 +79,14 @@ def _explained(task: Task, cause: BaseException, logs: Path) -> BqError:
 def _work(config: dict[str, Any]) -> None:
     task: Task = config["task"]
     torch.set_num_threads(config["threads"])
-    trainer = Trainer(task, Hardware.choose(task.job.scale.precision, get_device()))
+    context, hardware = ray.train.get_context(), Hardware.choose(task.job.scale.precision, get_device())
+    torch.distributed.init_process_group(
+        "nccl" if hardware.device.type == "cuda" else "gloo",
+        store=torch.distributed.FileStore(str(config["state"] / "rendezvous"), context.get_world_size()),
+        rank=context.get_world_rank(),
+        world_size=context.get_world_size(),
+    )
+    trainer = Trainer(task, hardware)
 
     def report(progress: Progress) -> None:
         if trainer.rank == 0:
@@ -78,3 +95,4 @@ def _work(config: dict[str, Any]) -> None:
             ray.train.report(dict(progress.validation))
 
     trainer.run(report)
+    torch.distributed.destroy_process_group()

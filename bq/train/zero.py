@@ -34,8 +34,7 @@ class ZeroEngine:
     def __init__(self, model: Transformer, optimizer: torch.optim.Optimizer, hardware: Hardware, stage: int) -> None:
         # DeepSpeed would spend a minute compiling this extension, which bq does not use.
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
-        if hardware.device.type == "cuda":
-            os.environ["LOCAL_RANK"] = str(hardware.device.index)  # DeepSpeed takes its device from this
+        os.environ["LOCAL_RANK"] = str(hardware.device.index or 0)  # DeepSpeed takes its device from this
         config = deepspeed_config(stage, hardware, sum(parameter.numel() for parameter in model.parameters()))
         self.engine = deepspeed.initialize(model=model, optimizer=optimizer, config=config)[0]
         self.optimizer, self.stage = optimizer, stage
