@@ -80,16 +80,14 @@ def _work(config: dict[str, Any]) -> None:
     task: Task = config["task"]
     torch.set_num_threads(config["threads"])
     context, hardware = ray.train.get_context(), Hardware.choose(task.job.scale.precision, get_device())
-    torch.distributed.init_process_group(
-        "nccl" if hardware.device.type == "cuda" else "gloo",
-        store=torch.distributed.FileStore(str(config["state"] / "rendezvous"), context.get_world_size()),
-        rank=context.get_world_rank(),
-        world_size=context.get_world_size(),
-    )
+    rank, ranks = context.get_world_rank(), context.get_world_size()
+    store = torch.distributed.FileStore(str(config["state"] / "rendezvous"), ranks)  # type: ignore[attr-defined]
+    backend = "nccl" if hardware.device.type == "cuda" else "gloo"
+    torch.distributed.init_process_group(backend, store=store, rank=rank, world_size=ranks)
     trainer = Trainer(task, hardware)
 
     def report(progress: Progress) -> None:
-        if trainer.rank == 0:
+        if rank == 0:
             config["queue"].put(progress)
         if progress.validation:
             ray.train.report(dict(progress.validation))

@@ -39,6 +39,7 @@ def workspace(folder, tagger):
     (folder / "job.yaml").write_text(yaml.safe_dump(job))
     (folder / "home").mkdir()
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "GLOO_", "AWS_"))}
+    inherited["CUDA_VISIBLE_DEVICES"] = ""
     return {"cwd": folder, "env": inherited | {"HOME": str(folder / "home"), "BQ_TEST": uuid.uuid4().hex}}
 
 
@@ -102,8 +103,6 @@ def test_only_bqs_own_lines_reach_the_terminal(finished):
 
 def test_the_three_views_train_at_the_same_time(finished):
     events = re.findall(r"^dadu-(?:noun|verb|rest): (CPU|step 150/)", finished.result.stderr, re.MULTILINE)
-    if "; 3 at a time, 1 x 1 GPU" not in finished.result.stderr and not events.count("CPU"):
-        pytest.skip("the views queue for fewer than three GPUs")
     assert events == ["CPU"] * 3 + ["step 150/"] * 3
 
 
