@@ -21,7 +21,7 @@ pretrain:
   validation_rows: 64
 
 finetune:
-  methods: [dadu, plain]
+  methods: [dadu, plain]  # in so few steps plain is well ahead, and alone it takes a quarter of the time
   max_steps: 400
   batch_size: 8
   learning_rate: 1.0e-4

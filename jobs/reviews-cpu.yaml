@@ -20,7 +20,7 @@ pretrain:
   validation_rows: 200
 
 finetune:
-  methods: [dadu, plain]
+  methods: [dadu, plain]  # in so few steps plain is well ahead, and alone it takes a quarter of the time
   max_steps: 200
   batch_size: 24
   learning_rate: 1.0e-4

@@ -9,6 +9,7 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_cache_path
 
+from bq.console import say
 from bq.errors import BqError
 from bq.storage import local_path
 
@@ -38,6 +39,7 @@ def _cached() -> Path:
     target = cache / NAME
     with FileLock(cache / f"{NAME}.lock"):
         if not target.is_dir():
+            say(f"fetching spaCy's {NAME} into {cache}")
             with tempfile.TemporaryDirectory(dir=cache) as scratch:
                 _fetch(Path(scratch)).rename(target)
     return target

@@ -60,7 +60,7 @@ def print_samples(report: Report) -> None:
 
 
 def print_systems(report: Report) -> None:
-    scores = table("F1", *SHOWN.values(), "words", "distinct", "cut off")
+    scores = table("F1", *SHOWN.values(), "words", "unique", "cut off")
     for system, result in report["systems"].items():
         outputs = result["outputs"]
         shares = (f"{outputs[key]:.0%}" for key in ("distinct_share", "cut_off_share"))
