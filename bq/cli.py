@@ -128,10 +128,11 @@ def summarize(
     """Summarize documents. Writes a line of JSON for each, in input order."""
     from bq.data.inputs import documents_to_summarize
 
-    if output and output.resolve() == Path(source).resolve():
+    output = output and output.resolve()  # the file is replaced, and a link to it must not be
+    if output == Path(source).resolve():
         raise BqError(f"--output would overwrite the input, {source}")
-    if output and output.is_dir():
-        raise BqError(f"--output {output} is a folder; name a file")
+    if output and output.exists() and not output.is_file():
+        raise BqError(f"--output {output} is not a regular file")
     documents, again = tee(documents_to_summarize(source, document))
     from bq.decode.summarizer import Summarizer
     from bq.evaluate.predictions import json_line, write_records

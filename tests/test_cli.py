@@ -1,4 +1,5 @@
 import json
+import os
 import sys
 
 import pytest
@@ -98,6 +99,14 @@ def test_summarize_does_not_overwrite_its_input(bq, models, tmp_path):
     before = (tmp_path / "corpus.csv").read_text()
     assert bq("summarize", models["plain"], "corpus.csv", "--output", "./corpus.csv")[0] == 1
     assert (tmp_path / "corpus.csv").read_text() == before
+
+
+def test_summarize_writes_through_a_link_and_replaces_no_pipe(bq, models, tmp_path):
+    (tmp_path / "link.jsonl").symlink_to("real.jsonl")
+    bq("summarize", models["plain"], "corpus.csv", "--output", "link.jsonl")
+    assert len((tmp_path / "real.jsonl").read_text().splitlines()) == 13
+    os.mkfifo("pipe")
+    assert "not a regular file" in bq("summarize", models["plain"], "corpus.csv", "--output", "pipe")[2]
 
 
 def test_evaluate_equals_summarize_then_score(bq, models, tmp_path):
