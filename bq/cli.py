@@ -18,6 +18,7 @@ from bq.errors import BqError
 
 if TYPE_CHECKING:
     from bq.cluster.pipeline import Stage
+    from bq.storage import RunFolder
 
 app = typer.Typer(
     help="Train, compare and run abstractive summarizers.",
@@ -49,14 +50,14 @@ PrecisionOption = Annotated[Precision, typer.Option(help="auto is bf16 where the
 @app.command()
 def run(job: JobFile, overrides: Overrides = None) -> None:
     """Run every stage of a job. Run again, it skips what is finished and resumes the rest."""
-    report, root = _run(job, overrides, "report")
+    report, folder = _run(job, overrides, "report")
     from bq.evaluate.report import print_samples, print_systems
 
     out.print()
     print_samples(report)
     print_systems(report)
-    out.print(f"The report is {root / 'report.json'}. Try next:\n")
-    _suggest("summarize", root, root / "example.txt")
+    out.print(f"The report is {folder.report}. Try next:\n")
+    _suggest("summarize", folder.root, folder.example)
 
 
 @app.command()
@@ -193,16 +194,17 @@ def score(
     _print_json(scores) if as_json else report.print_scores(scores)
 
 
-def _run(job: Path, overrides: list[str] | None, until: "Stage") -> tuple[dict[str, Any], Path]:
+def _run(job: Path, overrides: list[str] | None, until: "Stage") -> tuple[dict[str, Any], "RunFolder"]:
     from bq.cluster import pipeline
     from bq.config import load_job
+    from bq.storage import RunFolder, local_path
 
     loaded = load_job(job, overrides or ())
-    return pipeline.run(loaded, until=until), Path(loaded.storage).expanduser() / loaded.name
+    return pipeline.run(loaded, until=until), RunFolder(local_path(loaded.storage) / loaded.name)
 
 
 def _run_until(job: Path, overrides: list[str] | None, until: "Stage") -> None:
-    out.print(f"The results are in {_run(job, overrides, until)[1]}. To finish the job:\n")
+    out.print(f"The results are in {_run(job, overrides, until)[1].root}. To finish the job:\n")
     _suggest("run", job, *(overrides or ()))
 
 

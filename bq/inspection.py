@@ -34,7 +34,7 @@ def inspect(job: Job, selection: Selection) -> dict[str, Any]:
     )
     first, words = documents[0], selection.kept_words()
     example = encode([first.text], [first.summary])[0].example
-    drops = islice(selection.dropped(), min(LISTED_DROPS, counts["dropped"]))
+    drops = islice(selection.dropped(), LISTED_DROPS)
     return counts | {
         "first_dropped": [{"where": where, "reason": reason} for where, reason in drops],
         "words": {"document": describe(words[:, 0]), "summary": describe(words[:, 1])},

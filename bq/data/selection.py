@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -33,10 +34,10 @@ class Selection:
                 yield fate, Document(id, row.document, row.summary)
 
     def dropped(self) -> Iterator[tuple[str, str]]:
-        """Where each dropped row is, and the reason."""
-        for fate, (_, _, row) in zip(self.fates, self.corpus.all_rows(), strict=True):
-            if fate not in SPLITS:
-                yield row.where, fate
+        """Where each dropped row is, and the reason. The corpus is read only as far as the last of them."""
+        rows = zip(self.fates, self.corpus.all_rows(), strict=True)
+        drops = ((row.where, fate) for fate, (_, _, row) in rows if fate not in SPLITS)
+        return islice(drops, self.counts()["dropped"])
 
     def kept_words(self) -> NDArray[np.int64]:
         return self.words[np.isin(self.fates, SPLITS)]
