@@ -8,7 +8,8 @@ from bq.errors import BqError
 if TYPE_CHECKING:
     from bq.cluster.pipeline import run
     from bq.config import Job, load_job
-    from bq.decode.summarizer import Summarizer, Summary
+    from bq.decode.summarizer import Summarizer
+    from bq.decode.summary import Summary
     from bq.evaluate.rouge import score
 
 __all__ = ["BqError", "Job", "Summarizer", "Summary", "load_job", "run", "score"]
@@ -20,7 +21,7 @@ _MODULES = {
     "run": "bq.cluster.pipeline",
     "score": "bq.evaluate.rouge",
     "Summarizer": "bq.decode.summarizer",
-    "Summary": "bq.decode.summarizer",
+    "Summary": "bq.decode.summary",
 }
 
 

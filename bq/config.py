@@ -130,6 +130,15 @@ class DecodeConfig(Section):
             given["max_tokens"] = max(self.max_tokens or 0, other.min_tokens + 1)
         return self.model_copy(update=given)
 
+    def requested(self, options: Mapping[str, Any], method: Method | None, positions: int) -> Self:
+        """A model's settings with a caller's `options`, if the model can follow them."""
+        config = self.overridden(self.parse({key: value for key, value in options.items() if value is not None}))
+        if max(config.max_tokens or 0, config.min_tokens or 0) > positions:
+            raise BqError(f"this model writes at most {positions} tokens")
+        if config.merge == "positional" and method != "dadu-thesis":
+            raise BqError(f"the positional merge needs a dadu-thesis model, and this one is {method}")
+        return config
+
 
 class EvaluateConfig(Section):
     limit: PositiveInt | None = None
@@ -172,6 +181,23 @@ class Job(Section):
 
     def to_yaml(self) -> str:
         return yaml.safe_dump(self.model_dump(), sort_keys=False, allow_unicode=True)
+
+
+class ServeConfig(Section):
+    model: str = Field(min_length=1)
+    precision: Precision = "auto"
+    min_replicas: PositiveInt = 1
+    max_replicas: PositiveInt | None = None
+    gpus: float | None = Field(default=None, ge=0, le=1)
+    threads: PositiveInt | None = None
+    max_queued: PositiveInt = 1024
+    allow_open: bool = False
+
+    @model_validator(mode="after")
+    def _check_replicas(self) -> Self:
+        if self.max_replicas and self.min_replicas > self.max_replicas:
+            raise ValueError(f"min_replicas {self.min_replicas} is above max_replicas {self.max_replicas}")
+        return self
 
 
 def load_job(source: str | Path | Mapping[str, Any] | Job, overrides: Iterable[str] = ()) -> Job:

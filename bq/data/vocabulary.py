@@ -35,6 +35,10 @@ class Source(NamedTuple):
     ids: Ids  # <s> ... </s>
     dropped: int  # tokens that did not fit
 
+    @property
+    def read(self) -> int:
+        return len(self.ids) - 2
+
 
 class Vocabulary:
     """Ids run through the tokenizer's tokens, six placeholders, and unused ids up to a multiple of 64.

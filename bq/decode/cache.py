@@ -37,7 +37,7 @@ class CachedDecoder:
         """Each beam continues beam `parents` with `tokens`, both [documents, beams]. -> [..., vocabulary]"""
         itself = torch.eye(self.beams, dtype=torch.bool, device=tokens.device).expand(len(tokens), -1, -1)
         self.ancestry = torch.cat([self.ancestry.take_along_dim(parents[..., None], 1), itself], -1)
-        x = self.model.embed(tokens, tokens.new_full((1,), self.position))
+        x = self.model.embed(tokens, tokens.new_full((1,), self.position), decoder=True)
         for layer, cache, memory in zip(self.model.decoder, self.caches, self.memories, strict=True):
             x = layer(x, partial(self._attend_history, cache), memory, partial(_attend, mask=self.source_mask))
         self.position += 1

@@ -8,10 +8,14 @@ from bq.data.vocabulary import Vocabulary, WordClass
 
 def merge_positional(
     noun: Sequence[int], verb: Sequence[int], rest: Sequence[int], vocabulary: Vocabulary
-) -> list[int]:
-    """Fill the noun view's slots with the other views' words, in order. Spare slots and spare words are dropped."""
+) -> tuple[list[int], list[int]]:
+    """Fill the noun view's slots with the other views' words, in order. Spare slots and spare words are dropped.
+
+    Returns the tokens, and the view that each came from.
+    """
     queues = {WordClass.VERB: _words(verb, vocabulary), WordClass.REST: _words(rest, vocabulary)}
     merged: list[int] = []
+    writers: list[int] = []
     previous = None
     for id in noun:
         slot = vocabulary.placeholder_class(id)
@@ -23,8 +27,9 @@ def merge_positional(
             if vocabulary.is_first[id] and not vocabulary.is_first[word[0]] and not vocabulary.is_suffix(word[0]):
                 merged.append(vocabulary.space)
             merged += word
+        writers += [slot or WordClass.NOUN] * (len(merged) - len(writers))
         previous = slot
-    return merged
+    return merged, writers
 
 
 def _words(view: Sequence[int], vocabulary: Vocabulary) -> deque[list[int]]:

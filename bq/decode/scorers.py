@@ -47,6 +47,9 @@ class DecoderScorer:
         self.start, self.end = tokens.vocabulary.bos, tokens.vocabulary.eos
         self.repeatable: Tensor | None = None
 
+    def attribute(self, parents: Tensor, choices: Tensor) -> Tensor:
+        return choices
+
     def keep(self, documents: Tensor) -> None:
         for decoder in self.decoders:
             decoder.keep(documents)
@@ -65,6 +68,17 @@ class OneModel(DecoderScorer):
         return scores.index_fill_(-1, self.forbidden, NEVER)
 
 
+class Checkpoint(DecoderScorer):
+    """A Hugging Face model, which may write any token, as it may in transformers."""
+
+    def __init__(self, decoder: CachedDecoder, tokens: Tokens, start: int) -> None:
+        super().__init__([decoder], tokens)
+        self.start = start
+
+    def log_probabilities(self, parents: Tensor, choices: Tensor) -> Tensor:
+        return self.decoders[0].logits(parents, choices).log_softmax(-1, dtype=torch.float32)
+
+
 class Lockstep(DecoderScorer):
     """The noun, verb and rest models agree on the kind of the next token, and that kind's model picks the word.
 
@@ -75,17 +89,26 @@ class Lockstep(DecoderScorer):
     def __init__(self, decoders: Sequence[CachedDecoder], tokens: Tokens, read_views: bool) -> None:
         super().__init__(decoders, tokens)
         self.read_views = read_views
+        self.by_class: list[Tensor] = []
 
     def log_probabilities(self, parents: Tensor, choices: Tensor) -> Tensor:
         probabilities = [
             decoder.logits(parents, view[choices] if self.read_views else choices).softmax(-1, dtype=torch.float32)
             for decoder, view in zip(self.decoders, self.tokens.views, strict=True)
         ]
-        return lockstep(probabilities, self.tokens, by_class=self.read_views)
+        noun, verb, rest = self.by_class = lockstep(probabilities, self.tokens)
+        return (torch.cat(self.by_class, -1) if self.read_views else (noun + verb).add_(rest)).log_()
+
+    def attribute(self, parents: Tensor, choices: Tensor) -> Tensor:
+        """Where the classes are summed, a token's writer is the model that gave it the most."""
+        if self.read_views:
+            return choices
+        shares = torch.stack([p.flatten(1).gather(1, parents * self.vocabulary + choices) for p in self.by_class])
+        return shares.argmax(0) * self.vocabulary + choices
 
 
-def lockstep(probabilities: Sequence[Tensor], tokens: Tokens, by_class: bool) -> Tensor:
-    """The three models' [..., vocabulary] probabilities -> the log-probabilities of the merged choices."""
+def lockstep(probabilities: Sequence[Tensor], tokens: Tokens) -> list[Tensor]:
+    """The three models' [..., vocabulary] probabilities -> for each class, the merged probabilities of its tokens."""
     own = torch.stack([p @ tokens.subwords.T for p in probabilities]).clamp_min(TINY)  # [class, ..., first or later]
     # Each model's opinion of the six slots and of the classless tokens: [model, ..., 6 + classless].
     opinions = torch.stack(
@@ -98,4 +121,4 @@ def lockstep(probabilities: Sequence[Tensor], tokens: Tokens, by_class: bool) ->
     # A word's probability is its slot's, times its share of that slot under its own class's model.
     words = [((slot / mass) @ tokens.subwords).mul_(p) for slot, mass, p in zip(slots, own, probabilities, strict=True)]
     words[0][..., tokens.classless] = classless
-    return (torch.cat(words, -1) if by_class else words[0].add_(words[1]).add_(words[2])).log_()
+    return words

@@ -1,4 +1,4 @@
-"""Import RoBERTa checkpoints: the only file that knows Hugging Face's file and weight names."""
+"""Fetch Hugging Face checkpoints, and import RoBERTa's. Only this file and bart.py know their names for things."""
 
 import json
 from collections.abc import Mapping
@@ -52,9 +52,13 @@ def import_vocabulary(model: str) -> Vocabulary:
     return Vocabulary(Tokenizer.from_file(str(fetch(model, "tokenizer.json"))))
 
 
+def import_config(model: str, file: str = "config.json") -> dict[str, Any]:
+    return json.loads(fetch(model, file).read_bytes())
+
+
 def import_sizes(model: str) -> dict[str, Any]:
     """The fields of `Architecture` that the checkpoint fixes."""
-    config = json.loads(fetch(model, "config.json").read_bytes())
+    config = import_config(model)
     if config.get("model_type") != "roberta":
         raise BqError(f"{model} is a {config.get('model_type')} model; bq starts from RoBERTa models or from scratch")
     if config["hidden_act"] != "gelu":

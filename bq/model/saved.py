@@ -14,8 +14,17 @@ from bq.config import DecodeConfig, Method
 from bq.data.vocabulary import Vocabulary
 from bq.errors import BqError
 from bq.model.transformer import Architecture, Transformer
-from bq.model.weights import build
+from bq.model.weights import Weights, build
 from bq.storage import RunFolder, commit, local_path, read_manifest
+
+
+class Conventions(BaseModel, frozen=True):
+    """How a Hugging Face checkpoint starts and ends its summaries."""
+
+    start: int  # the first token that the decoder reads
+    first: int | None  # the token that it must write first
+    force_end: bool  # the last token that fits must be the end token
+    stop_early: bool  # a search stops once it has as many finished summaries as beams
 
 
 class ModelCard(BaseModel, frozen=True):
@@ -28,6 +37,7 @@ class ModelCard(BaseModel, frozen=True):
     max_source_tokens: int
     decode: DecodeConfig
     training: dict[str, dict[str, Any]]  # for each model, its settings and its validation losses
+    conventions: Conventions | None = None
 
 
 @dataclass(frozen=True)
@@ -50,6 +60,13 @@ class SavedModel:
             raise BqError(f"{location} is not a bq run folder or one of the folders in its models/")
         return cls(folder, ModelCard.model_validate(manifest))
 
+    @property
+    def location(self) -> str:
+        return str(self.folder.resolve())
+
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary.load(self.folder)
+
     def write(self, vocabulary: Vocabulary, weights: Mapping[str, Path]) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         vocabulary.save(self.folder)
@@ -64,7 +81,12 @@ class SavedModel:
         return self.folder / f"{part}.safetensors"
 
     def load(self, part: str) -> Transformer:
-        try:
-            return build(self.card.architecture, load_file(self.weights_file(part)))
-        except (OSError, SafetensorError) as error:
-            raise BqError(f"{self.weights_file(part)} is missing or damaged: {error}") from None
+        return build(self.card.architecture, read_weights(self.weights_file(part)))
+
+
+def read_weights(file: Path) -> Weights:
+    """The file is mapped, not read, so this is quick."""
+    try:
+        return load_file(file)
+    except (OSError, SafetensorError) as error:
+        raise BqError(f"{file} is missing or damaged: {error}") from None

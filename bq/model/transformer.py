@@ -1,5 +1,6 @@
-"""RoBERTa's post-norm transformer on packed sequences: an encoder, and for summarizing a decoder too."""
+"""RoBERTa's and BART's post-norm transformer on packed sequences: an encoder, and for summarizing a decoder too."""
 
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +27,8 @@ class Architecture:
     dropout: float = 0.1
     decoder: bool = False
     share_weights: bool = True  # the decoder uses the encoder's self-attention and feed-forward weights
+    bart: bool = False  # the decoder has its own positions and embedding norm, and the head no hidden layer
+    decoder_layers: int | None = None  # None: as many as the encoder
 
 
 def add_dropped(x: Tensor, update: Tensor, rate: float) -> Tensor:
@@ -74,12 +77,14 @@ class Layer(nn.Module):
 class Head(nn.Module):
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
-        self.dense = nn.Linear(architecture.width, architecture.width)
-        self.norm = nn.LayerNorm(architecture.width, architecture.norm_epsilon)
+        self.hidden = not architecture.bart
+        if self.hidden:
+            self.dense = nn.Linear(architecture.width, architecture.width)
+            self.norm = nn.LayerNorm(architecture.width, architecture.norm_epsilon)
         self.project = nn.Linear(architecture.width, architecture.vocabulary)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.project(self.norm(gelu(self.dense(x))))
+        return self.project(self.norm(gelu(self.dense(x))) if self.hidden else x)
 
 
 class Transformer(nn.Module):
@@ -89,8 +94,11 @@ class Transformer(nn.Module):
         self.tokens = nn.Embedding(architecture.vocabulary, architecture.width)
         self.positions = nn.Embedding(architecture.positions, architecture.width)
         self.embedding_norm = nn.LayerNorm(architecture.width, architecture.norm_epsilon)
+        self.decoder_positions, self.decoder_embedding_norm = (
+            deepcopy(module) if architecture.bart else module for module in (self.positions, self.embedding_norm)
+        )
         self.encoder = nn.ModuleList(Layer(architecture, cross=False) for _ in range(architecture.layers))
-        decoder_layers = architecture.layers if architecture.decoder else 0
+        decoder_layers = (architecture.decoder_layers or architecture.layers) if architecture.decoder else 0
         self.decoder = nn.ModuleList(Layer(architecture, cross=True) for _ in range(decoder_layers))
         self.head = Head(architecture)
         self.head.project.weight = self.tokens.weight
@@ -112,21 +120,22 @@ class Transformer(nn.Module):
         losses = cross_entropy(logits.float(), self.tensor(batch.labels), reduction="none")
         return (losses * self.tensor(batch.weights)).sum()
 
-    def embed(self, ids: Tensor, positions: Tensor) -> Tensor:
-        x = self.embedding_norm(self.tokens(ids) + self.positions(positions))
+    def embed(self, ids: Tensor, positions: Tensor, decoder: bool) -> Tensor:
+        x = self.tokens(ids) + (self.decoder_positions if decoder else self.positions)(positions)
+        x = (self.decoder_embedding_norm if decoder else self.embedding_norm)(x)
         if torch.is_autocast_enabled(x.device.type):
             x = x.to(torch.get_autocast_dtype(x.device.type))
         return add_dropped(torch.zeros_like(x), x, self.architecture.dropout) if self.training else x
 
     def encode(self, source: Packed) -> Tensor:
-        x = self.embed(self.tensor(source.ids), self.tensor(source.positions))
+        x = self.embed(self.tensor(source.ids), self.tensor(source.positions), decoder=False)
         attend = self._attention(source.lengths, source.lengths, x)
         for layer in self.encoder:
             x = layer(x, attend)
         return x
 
     def decode(self, target: Packed, encoded: Tensor, source_lengths: list[int]) -> Tensor:
-        x = self.embed(self.tensor(target.ids), self.tensor(target.positions))
+        x = self.embed(self.tensor(target.ids), self.tensor(target.positions), decoder=True)
         attend = self._attention(target.lengths, target.lengths, x, causal=True)
         attend_memory = self._attention(target.lengths, source_lengths, x)
         for layer in self.decoder_layers():

@@ -1,4 +1,5 @@
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,8 +11,9 @@ from torch.testing import assert_close
 from bq.data.examples import ExampleEncoder, target_text
 from bq.data.vocabulary import SYMBOLS, VIEWS, Vocabulary, WordClass
 from bq.decode.merge import merge_positional
-from bq.decode.scorers import Lockstep, OneModel, Tokens, lockstep
+from bq.decode.scorers import Lockstep, OneModel, Tokens
 from bq.decode.search import SearchSettings, beam_search
+from bq.decode.summary import describe_views
 
 # Table 6 of C. Zhang's thesis (AUT, 2022).
 TABLE_6 = (
@@ -67,7 +69,7 @@ def gold_views(example, vocabulary):
 def test_table_6():
     # So small that words have subwords, but with one token for 's, as in RoBERTa's.
     vocabulary = Vocabulary.train([" " + view for view in TABLE_6] * 2 + ["it's"] * 50, 330)
-    merged = vocabulary.text(merge_positional(*(parse_view(view, vocabulary) for view in TABLE_6), vocabulary))
+    merged = vocabulary.text(merge_positional(*(parse_view(view, vocabulary) for view in TABLE_6), vocabulary)[0])
     assert merged == (
         "This page includes the show Transcript. "
         "Use the Transcript to help students with reading comprehension and vocabulary. "
@@ -78,14 +80,15 @@ def test_table_6():
 @given(summaries)
 def test_the_gold_views_merge_back_by_position(vocabulary, tagger, summary):
     example = encode(summary, vocabulary, tagger)
-    merged = merge_positional(*gold_views(example, vocabulary), vocabulary)
+    merged, writers = merge_positional(*gold_views(example, vocabulary), vocabulary)
+    assert writers == (example.classes % WordClass.NONE).tolist()  # punctuation comes from the noun view
     assert merged == example.target.tolist()
     assert vocabulary.text(merged) == target_text(summary).replace("\n ", "\n").strip()
 
 
 def test_a_word_that_followed_a_quote_gets_its_space(vocabulary):
     views = [parse_view(view, vocabulary) for view in ("Staff - Lima.", '+ "visited" +.', "+ - +.")]
-    assert vocabulary.text(merge_positional(*views, vocabulary)) == "Staff visited Lima."
+    assert vocabulary.text(merge_positional(*views, vocabulary)[0]) == "Staff visited Lima."
 
 
 class Oracle:
@@ -108,6 +111,9 @@ def test_the_gold_views_merge_back_in_lockstep(vocabulary, tagger, summary, read
     scorer = Lockstep(oracles, Tokens(vocabulary, torch.device("cpu")), read_views)
     (best,) = beam_search(scorer, SearchSettings(beams=1, min_tokens=0, max_tokens=256))
     assert best.tokens == target[:-1]
+    described = describe_views(best.tokens, best.writers, None, vocabulary)
+    assert [described.noun, described.verb, described.rest] == [vocabulary.show(view[:-1]) for view in views]
+    assert "".join(span.text for span in described.spans) == vocabulary.text(target)
     for oracle, view in zip(oracles, views, strict=True):  # as in training
         assert oracle.read == [vocabulary.bos, *(view if read_views else target)[:-1]]
 
@@ -129,8 +135,10 @@ def test_lockstep_follows_its_definition(vocabulary):
     expected = torch.from_numpy(expected / expected.sum()).float()
 
     tokens = Tokens(vocabulary, torch.device("cpu"))
-    assert_close(lockstep(list(models), tokens, by_class=True).exp(), expected.flatten(), atol=1e-8, rtol=1e-4)
-    assert_close(lockstep(list(models), tokens, by_class=False).exp(), expected.sum(0), atol=1e-8, rtol=1e-4)
+    decoders = [SimpleNamespace(ancestry=[0], logits=lambda *_, p=p: p.log()) for p in models]
+    for read_views, merged in ((True, expected.flatten()), (False, expected.sum(0))):
+        scores = Lockstep(decoders, tokens, read_views).log_probabilities(None, torch.tensor(0))
+        assert_close(scores.exp(), merged, atol=1e-8, rtol=1e-4)
 
 
 @pytest.mark.parametrize(("view", "kept"), [("= = = = = = = .", True), ("Lima Lima Lima Lima Lima .", False)])

@@ -26,6 +26,9 @@ class Scorer:
         self.decoder = CachedDecoder(model, Packed.of(sources), settings.beams, settings.max_tokens)
         self.documents, self.vocabulary, self.keep = len(sources), model.architecture.vocabulary, self.decoder.keep
 
+    def attribute(self, parents, choices):
+        return choices
+
     def log_probabilities(self, parents, choices):
         return self.decoder.logits(parents, choices).log_softmax(-1)
 

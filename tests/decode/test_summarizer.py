@@ -40,7 +40,7 @@ def test_a_new_process_gives_the_same_logits_and_text(models, plain):
 import json, sys, bq
 from bq.data.packing import Packed
 summarizer = bq.Summarizer.load(sys.argv[1], "fp32", "cpu")
-model, source = summarizer.models[0], Packed.of([[0, 40, 50, 2]])
+model, source = summarizer.models["model"], Packed.of([[0, 40, 50, 2]])
 print(json.dumps([model.head(model.decode(source, model.encode(source), [4])).tolist(), summarizer(sys.argv[2]).text]))
 """
     logits, text = json.loads(subprocess.check_output([sys.executable, "-c", script, models["plain"], TEXTS[0]]))

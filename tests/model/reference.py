@@ -1,7 +1,14 @@
 """The same weights in transformers' models, which the tests compare bq's against."""
 
 import torch
-from transformers import EncoderDecoderModel, RobertaConfig, RobertaForCausalLM, RobertaForMaskedLM
+from transformers import (
+    BartConfig,
+    BartForConditionalGeneration,
+    EncoderDecoderModel,
+    RobertaConfig,
+    RobertaForCausalLM,
+    RobertaForMaskedLM,
+)
 
 from bq.model.huggingface import SELF_ATTENTION, convert, join
 from bq.model.transformer import Architecture
@@ -64,3 +71,16 @@ def seq2seq_weights(model, gradients=False):
 def padded(sequences, value=PAD):
     rows = [torch.from_numpy(sequence).long() for sequence in sequences]
     return torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=value)
+
+
+def save_bart(folder, vocabulary, **generation):
+    """A random BART, with fewer decoder layers than encoder layers, whose summaries end at different lengths."""
+    sizes = {"d_model": 16, "encoder_layers": 2, "decoder_layers": 1, "max_position_embeddings": 512}
+    for side in ("encoder", "decoder"):
+        sizes |= {f"{side}_attention_heads": 2, f"{side}_ffn_dim": 24}
+    model = randomized(BartForConditionalGeneration(BartConfig(vocab_size=vocabulary.first_placeholder, **sizes)))
+    model.final_logits_bias[0, vocabulary.eos] = 3.0
+    model.generation_config.update(**generation)
+    model.save_pretrained(folder)
+    vocabulary.save(folder)
+    return model

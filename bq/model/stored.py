@@ -1,0 +1,30 @@
+"""What a user names as MODEL: one of bq's folders, or a Hugging Face name or folder."""
+
+import re
+from pathlib import Path
+
+from bq.data.objectives import parts
+from bq.errors import BqError
+from bq.model.bart import BartCheckpoint
+from bq.model.saved import SavedModel, read_weights
+from bq.storage import MANIFEST, local_path
+
+StoredModel = SavedModel | BartCheckpoint
+
+
+def open_model(location: str | Path) -> StoredModel:
+    """A model that can summarize, after a check that its weights are whole."""
+    model = BartCheckpoint.open(str(location)) if _is_hugging_face(location) else SavedModel.open(location)
+    if model.card.method is None:
+        raise BqError(f"{location} is a pretrained encoder, which cannot summarize; name a fine-tuned model")
+    for part in parts(model.card.method):
+        read_weights(model.weights_file(part))
+    return model
+
+
+def _is_hugging_face(location: str | Path) -> bool:
+    path = local_path(location)
+    if path.exists():
+        return (path / "config.json").is_file() and not (path / MANIFEST).exists()
+    # A mistyped `runs/name` is not sent to the hub.
+    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", str(location))) and not path.parent.exists()
