@@ -21,12 +21,15 @@ if TYPE_CHECKING:
     from bq.storage import RunFolder
 
 app = typer.Typer(
-    help="Train, compare and run abstractive summarizers.",
+    help="Train, compare and serve abstractive summarizers.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+bench = typer.Typer(help="Time bq beside its peers, in one run.", no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(bench, name="bench")
 
 
 class Precision(StrEnum):
@@ -37,7 +40,7 @@ class Precision(StrEnum):
 
 JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="A job file.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as finetune.epochs=3.")]
-Model = Annotated[str, typer.Argument(metavar="MODEL", help="A run folder, or RUN/models/SYSTEM.")]
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="A run, RUN/models/SYSTEM or a Hugging Face name.")]
 DocumentColumn = Annotated[str | None, typer.Option("--document", metavar="COL", help="The documents' column.")]
 SummaryColumn = Annotated[str | None, typer.Option("--summary", metavar="COL", help="The summaries' column.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -87,6 +90,8 @@ def init(
     from bq.recipes import write_job
 
     path = write_job(name, data)
+    if path.stem == "serve":
+        return out.print(f"Wrote {path}. Check `model` in it, then:\n\n    serve run {shlex.quote(str(path))}")
     out.print(f"Wrote {path}. {'Next' if data else 'Check data.path in it, then'}:\n")
     _suggest("inspect", path)
     _suggest("run", path)
@@ -192,6 +197,54 @@ def score(
 
     scores = rouge.score(*pairs)
     _print_json(scores) if as_json else report.print_scores(scores)
+
+
+@app.command()
+def serve(
+    model: Model,
+    host: Annotated[str, typer.Option(help="Any but a loopback address needs BQ_API_KEY.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
+    precision: PrecisionOption = Precision.auto,
+    watch: Annotated[bool, typer.Option("--watch", help="Swap the model in whenever MODEL changes.")] = False,
+    min_replicas: Annotated[int | None, typer.Option(help="Of each model. Default: 1.")] = None,
+    max_replicas: Annotated[int | None, typer.Option(help="Default: what the machine takes.")] = None,
+    gpus: Annotated[float | None, typer.Option(help="A replica's share of a GPU; 0 serves on CPUs.")] = None,
+    threads: Annotated[int | None, typer.Option(help="A replica's CPU threads.")] = None,
+    max_queued: Annotated[int | None, typer.Option(help="Documents accepted before 503. Default: 1024.")] = None,
+    allow_open: Annotated[bool, typer.Option("--allow-open", help="Listen anywhere without an API key.")] = False,
+    logs: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep Ray's logs here.")] = None,
+) -> None:
+    """Serve a model over HTTP, with Ray Serve."""
+    from bq.config import ServeConfig
+    from bq.serve.access import check_exposure, key_digest
+
+    sizes = {"min_replicas": min_replicas, "max_replicas": max_replicas, "gpus": gpus, "threads": threads}
+    given = {key: value for key, value in (sizes | {"max_queued": max_queued}).items() if value is not None}
+    config = ServeConfig.parse({"model": model, "precision": precision.value, "allow_open": allow_open, **given})
+    check_exposure(host, key_digest(), allow_open)
+    from bq.cluster.serving.endpoint import serve_model
+
+    serve_model(config, host, port, watch, logs)
+
+
+@bench.command("serve")
+def bench_serve(
+    model: Model = "facebook/bart-base",
+    data: Annotated[str | None, typer.Option(metavar="PATH", help="A corpus. Default: synthetic reports.")] = None,
+    document: DocumentColumn = None,
+    requests: Annotated[int, typer.Option(min=64, max=100_000, help="At 64 clients; fewer clients send fewer.")] = 192,
+    tokens: Annotated[int, typer.Option(min=1, help="The length of every summary.")] = 64,
+    peer_batch: Annotated[int | None, typer.Option(min=1, help="transformers' largest batch. Default: bq's.")] = None,
+    precision: PrecisionOption = Precision.auto,
+    as_json: AsJson = False,
+) -> None:
+    """Load a private endpoint on loopback from 1, 8 and 64 clients."""
+    from bq.bench import serving
+    from bq.config import ServeConfig
+
+    config = ServeConfig.parse({"model": model, "precision": precision.value, "max_replicas": 1})
+    result = serving.benchmark(config, serving.documents(data, document, requests), tokens, peer_batch)
+    _print_json(result) if as_json else serving.print_benchmark(result)
 
 
 def _run(job: Path, overrides: list[str] | None, until: "Stage") -> tuple[dict[str, Any], "RunFolder"]:

@@ -19,7 +19,7 @@ def write_job(name: str, data: str | None = None) -> Path:
         raise BqError(f"{target} already exists; choose another name")
     recipe = RECIPES / f"{target.stem}.yaml"
     text = (recipe if recipe.is_file() else RECIPES / f"{TEMPLATE}.yaml").read_text(encoding="utf-8")
-    text = _set(text, "name", target.stem)
+    text = _set(text, "name", target.stem)  # a Serve file has no such key, and is copied as it is
     target.parent.mkdir(parents=True, exist_ok=True)
     target.write_text(_set(text, "  path", data) if data else text, encoding="utf-8")
     return target

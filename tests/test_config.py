@@ -10,9 +10,10 @@ from bq.config import DecodeConfig, changes, dotted_keys
 from bq.recipes import RECIPES
 
 MINIMAL = {"data": {"path": "corpus.csv"}}
+JOBS = sorted({*RECIPES.glob("*.yaml")} - {RECIPES / "serve.yaml"})
 
 
-@pytest.mark.parametrize("recipe", sorted(RECIPES.glob("*.yaml")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("recipe", JOBS, ids=lambda path: path.stem)
 def test_every_recipe_is_valid_and_survives_saving(recipe, tmp_path):
     job = load_job(recipe)
     (tmp_path / "saved.yaml").write_text(job.to_yaml())

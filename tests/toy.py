@@ -59,7 +59,7 @@ def train_system(data, root, method):
     for each in tasks:
         Trainer(each, CPU).run()
     card = ModelCard(
-        fingerprint="toy",
+        fingerprint=f"toy-{method}",
         system=method,
         method=method,
         architecture=tasks[0].architecture,

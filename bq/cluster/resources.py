@@ -63,7 +63,7 @@ def place(scale: ScaleConfig, machine: Machine, runs: int, memory: int) -> Place
         if workers > machine.gpus:
             raise BqError(f"scale.workers is {workers}, each needs a GPU, and there are {machine.gpus}")
         concurrent = min(runs, machine.gpus // workers)
-        return Placement(concurrent, workers, min(1.0, _share(machine.cpus, concurrent * workers)), 1)
+        return Placement(concurrent, workers, min(1.0, cpu_share(machine.cpus, concurrent * workers)), 1)
     workers = 1 if scale.workers == "auto" else scale.workers
     if workers > MAX_WORKERS_PER_CPU * machine.cpus:
         raise BqError(f"scale.workers is {workers}, and {machine.cpus} CPUs take {MAX_WORKERS_PER_CPU} each at most")
@@ -73,9 +73,9 @@ def place(scale: ScaleConfig, machine: Machine, runs: int, memory: int) -> Place
             "use a smaller model, or lower scale.workers or scale.micro_batch_tokens"
         )
     concurrent = min(runs, max(1, int(0.8 * machine.memory) // (workers * memory)))
-    return Placement(concurrent, workers, _share(machine.cpus, concurrent * workers), 0)
+    return Placement(concurrent, workers, cpu_share(machine.cpus, concurrent * workers), 0)
 
 
-def _share(cpus: int, workers: int) -> float:
+def cpu_share(cpus: int, workers: int) -> float:
     """Ray takes fractions of one CPU, and whole numbers above that."""
     return cpus // workers or floor(100 * cpus / workers) / 100

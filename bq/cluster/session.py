@@ -4,9 +4,11 @@ import logging
 import os
 import secrets
 import shutil
+import signal
 import site
 import sys
 import tempfile
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -44,6 +46,7 @@ TOKEN = secrets.token_hex(32)
 def ray_session(logs: Path) -> Iterator[Machine]:
     with ExitStack() as stack:
         handler = stack.enter_context(_log_to_file(logs / "ray.log"))
+        on_sigterm = signal.getsignal(signal.SIGTERM)
         if ray.is_initialized():
             pass
         elif os.environ.get("RAY_ADDRESS"):
@@ -52,10 +55,19 @@ def ray_session(logs: Path) -> Iterator[Machine]:
         else:
             say(f"starting Ray on this machine; its logs go to {logs}")
             stack.enter_context(_local_ray(logs / "ray"))
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_sigterm)  # Ray's handler prints a stack dump, and aborts a slow clean-up
         logging.getLogger("ray").addHandler(handler)  # ray.init clears this logger's handlers
-        resources = ray.cluster_resources()
-        memory = resources.get("memory", 0) + resources.get("object_store_memory", 0)
-        yield Machine(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)), int(memory))
+        yield cluster_machine()
+
+
+def cluster_machine() -> Machine:
+    """What the cluster has, or before Ray has started, what this machine has."""
+    if not ray.is_initialized():
+        return Machine.local()
+    resources = ray.cluster_resources()
+    memory = resources.get("memory", 0) + resources.get("object_store_memory", 0)
+    return Machine(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)), int(memory))
 
 
 @contextmanager
@@ -115,7 +127,7 @@ def _log_to_file(path: Path) -> Iterator[logging.Handler]:
         stack.callback(handler.close)
         stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", module=r"ray\.")
-        for name in ("ray", "ray.data", "ray.train"):
+        for name in ("ray", "ray.data", "ray.train", "ray.serve"):
             stack.enter_context(mock.patch.multiple(logging.getLogger(name), handlers=[handler], propagate=False))
         # The raylet's warnings bypass both logging and `log_to_driver`.
         stack.enter_context(mock.patch.object(worker, "print_to_stdstream", _log_lines))

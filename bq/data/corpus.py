@@ -20,7 +20,6 @@ SPLIT_NAMES: dict[str, Split] = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 FORMATS = ", ".join(READERS)
-MAX_CHARACTERS = 2_000_000
 MAX_SYNTHETIC_ROWS = 10_000_000
 
 

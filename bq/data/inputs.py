@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from itertools import islice
 
 from bq.data.columns import Columns
-from bq.data.corpus import MAX_CHARACTERS, Corpus, Document
+from bq.data.corpus import Corpus, Document
+from bq.data.limits import MAX_CHARACTERS
 from bq.data.text import decode, read_text
 from bq.errors import BqError
 from bq.storage import local_path

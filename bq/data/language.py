@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from bq.data.corpus import MAX_CHARACTERS
+from bq.data.limits import MAX_CHARACTERS
 from bq.data.vocabulary import WordClass
 
 if TYPE_CHECKING:

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from bq.config import DataConfig
 from bq.data.columns import Columns
-from bq.data.corpus import MAX_CHARACTERS, SPLITS, Corpus, Document, Split
+from bq.data.corpus import SPLITS, Corpus, Document, Split
+from bq.data.limits import MAX_CHARACTERS
 from bq.data.readers import Row
 from bq.errors import BqError
 

@@ -8,7 +8,7 @@ from typing import Any, Self, get_args, overload
 import torch
 
 from bq.config import DecodeConfig, Precision
-from bq.data.corpus import MAX_CHARACTERS
+from bq.data.limits import MAX_CHARACTERS
 from bq.data.objectives import parts
 from bq.data.packing import Packed
 from bq.data.vocabulary import VIEWS, Source
@@ -16,7 +16,7 @@ from bq.decode.cache import CachedDecoder
 from bq.decode.merge import merge_positional
 from bq.decode.scorers import Checkpoint, Lockstep, OneModel, Tokens
 from bq.decode.search import Hypothesis, Scorer, SearchSettings, beam_search
-from bq.decode.summary import Summary, describe_views
+from bq.decode.summary import FinishReason, Summary, describe_views
 from bq.errors import BqError
 from bq.model.hardware import Hardware
 from bq.model.stored import StoredModel, open_model
@@ -26,6 +26,10 @@ BATCHES_SORTED_TOGETHER = 4
 
 # What the searches found for one document: a hypothesis, or one for each view, or none if the document is blank.
 Found = Sequence[Hypothesis]
+
+
+def batch_size(device: str, beams: int) -> int:
+    return max(1, BEAMS_PER_BATCH[device] // beams)
 
 
 class Summarizer:
@@ -70,7 +74,7 @@ class Summarizer:
         return self.card.decode.requested(options, self.card.method, self.card.architecture.positions)
 
     def batch_size(self, config: DecodeConfig) -> int:
-        return max(1, BEAMS_PER_BATCH[self.hardware.device.type] // config.beams)
+        return batch_size(self.hardware.device.type, config.beams)
 
     def read(self, texts: Sequence[str]) -> list[Source]:
         for text in texts:
@@ -92,15 +96,15 @@ class Summarizer:
 
     def write(self, source: Source, found: Found, views: bool = False) -> Summary:
         if not found:
-            return Summary("", "empty", 0, 0)
+            return Summary("", "empty", 0, 0, 0)
         tokens, writers, apart = found[0].tokens, found[0].writers, None
         if len(found) == len(VIEWS):
             noun, verb, rest = apart = [hypothesis.tokens for hypothesis in found]
             tokens, writers = merge_positional(noun, verb, rest, self.vocabulary)
         has_views = views and self.card.method != "plain"
         described = describe_views(tokens, writers, apart, self.vocabulary) if has_views else None
-        text = self.vocabulary.text(tokens)
-        return Summary(text, "stop" if found[0].ended else "length", source.read, source.dropped, described)
+        reason: FinishReason = "stop" if found[0].ended else "length"
+        return Summary(self.vocabulary.text(tokens), reason, source.read, source.dropped, len(tokens), described)
 
     def _scorers(self, source: Packed, settings: SearchSettings, positional: bool) -> Iterator[Scorer]:
         decoders = (CachedDecoder(model, source, settings.beams, settings.max_tokens) for model in self.models.values())

@@ -32,6 +32,7 @@ class Summary:
     finish_reason: FinishReason
     tokens_read: int
     tokens_dropped: int  # from the document's end, where it is longer than the model reads
+    tokens_written: int
     views: Views | None = None
 
     def __str__(self) -> str:

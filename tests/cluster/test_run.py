@@ -7,12 +7,9 @@ import shutil
 import signal
 import subprocess
 import sys
-import uuid
-from contextlib import suppress
 from ipaddress import ip_address
 from types import SimpleNamespace
 
-import psutil
 import pytest
 import yaml
 
@@ -20,6 +17,7 @@ import bq
 from bq.evaluate.predictions import paired
 from bq.storage import read_manifest
 from tests import toy
+from tests.cluster.processes import process_options, survivors
 
 pytestmark = pytest.mark.ray
 
@@ -34,22 +32,9 @@ def can_trace():
 
 
 def workspace(folder, tagger):
-    """A job file, and an environment with none of Ray's settings, whose marker every process inherits."""
     job = toy.JOB | {"data": toy.JOB["data"] | {"tagger": str(tagger)}}
     (folder / "job.yaml").write_text(yaml.safe_dump(job))
-    (folder / "home").mkdir()
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "GLOO_", "AWS_"))}
-    inherited["CUDA_VISIBLE_DEVICES"] = ""
-    return {"cwd": folder, "env": inherited | {"HOME": str(folder / "home"), "BQ_TEST": uuid.uuid4().hex}}
-
-
-def survivors(options):
-    found = []
-    for process in psutil.process_iter():
-        with suppress(psutil.Error):
-            if process.environ().get("BQ_TEST") == options["env"]["BQ_TEST"]:
-                found.append(process.cmdline())
-    return found
+    return process_options(folder)
 
 
 @pytest.fixture(scope="module")

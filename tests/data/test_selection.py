@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from bq.config import DataConfig
 from bq.data import synthetic
-from bq.data.corpus import MAX_CHARACTERS, SPLITS
+from bq.data.corpus import SPLITS
+from bq.data.limits import MAX_CHARACTERS
 from bq.data.selection import select
 
 

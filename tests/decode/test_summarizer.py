@@ -8,7 +8,7 @@ import torch
 
 import bq
 from bq.data import synthetic
-from bq.data.corpus import MAX_CHARACTERS
+from bq.data.limits import MAX_CHARACTERS
 from bq.data.packing import Packed
 from bq.model.weights import build
 from bq.train.checkpoints import Checkpoints, best_of

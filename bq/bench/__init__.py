@@ -1,0 +1,1 @@
+"""bq timed beside its peers."""

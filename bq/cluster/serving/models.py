@@ -1,0 +1,98 @@
+"""The deployments that hold models: `merge`, and for the positional merge `noun`, `verb` and `rest`."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from bq.cluster.serving.replica import call, listen_on_node_address
+from bq.config import DecodeConfig, Precision
+from bq.data.vocabulary import Source
+from bq.decode.summarizer import Summarizer
+from bq.errors import BqError
+from bq.model.hardware import Hardware
+from bq.model.stored import StoredModel, open_model
+from bq.serve.batcher import Batcher, Searched
+from bq.serve.messages import Answer, Order, Served
+
+
+@dataclass(frozen=True)
+class Loading:
+    """Which model a replica loads, and how."""
+
+    location: str
+    model: Served
+    precision: Precision
+    device: str
+    threads: int
+
+    @classmethod
+    def of(cls, stored: StoredModel, precision: Precision, device: str, threads: int) -> Self:
+        card = stored.card
+        model = Served(card.system, card.fingerprint, card.method, card.architecture.positions, card.decode)
+        return cls(stored.location, model, precision, device, threads)
+
+    def summarizer(self, only: Sequence[str] | None) -> Summarizer:
+        stored = open_model(self.location)
+        if stored.card.fingerprint != self.model.fingerprint:
+            raise BqError(f"{self.location} no longer holds the model that was deployed; deploy it again")
+        return Summarizer(stored, Hardware.choose(self.precision, "cpu" if only == () else self.device), only)
+
+
+class View:
+    """Searches with one view's model."""
+
+    async def __init__(self, loading: Loading, view: str) -> None:  # type: ignore[misc]
+        listen_on_node_address()
+        self.fingerprint = loading.model.fingerprint
+        self.batcher = Batcher(loading.summarizer([view]), loading.threads)
+        await self.batcher.check()
+
+    async def search(self, fingerprint: str, source: Source, config: DecodeConfig, together: int) -> Searched | None:
+        return await self.batcher.search(source, config, together) if fingerprint == self.fingerprint else None
+
+    async def check(self) -> str:
+        await self.batcher.check()
+        return self.fingerprint
+
+    async def check_health(self) -> None:
+        await self.batcher.check()
+
+
+class Merge:
+    """With `views`, it joins what their deployments find. Without, it holds all of the system's models itself."""
+
+    async def __init__(self, loading: Loading, *views: Any) -> None:  # type: ignore[misc]
+        listen_on_node_address()
+        self.model, self.views = loading.model, views
+        self.summarizer = loading.summarizer(() if views else None)
+        self.batcher = None if views else Batcher(self.summarizer, loading.threads)
+        while not await self.check():  # the warm-up, which in a swap also waits for the new views
+            await asyncio.sleep(0.1)
+
+    async def summarize(self, order: Order) -> Answer | None:
+        """None if a view has another model, as happens for a moment in a swap."""
+        config = self.model.decode.requested(order.options, self.model.method, self.model.positions)
+        (source,) = await asyncio.to_thread(self.summarizer.read, [order.text])
+        searches = await self._search(source, config, order.together) if source.read else []
+        if None in searches:
+            return None
+        found = [hypothesis for search in searches if search for hypothesis in search.found]
+        batch_size = searches[0].batch_size if searches and searches[0] else 0
+        return Answer(self.summarizer.write(source, found, order.views), self.model, batch_size)
+
+    async def check(self) -> Served | None:
+        await self.check_health()
+        fingerprints = await asyncio.gather(*(call(view.check) for view in self.views))
+        return self.model if set(fingerprints) <= {self.model.fingerprint} else None
+
+    async def check_health(self) -> None:
+        """Serve replaces a replica that fails this, so it leaves the views to their own checks."""
+        if self.batcher:
+            await self.batcher.check()
+
+    async def _search(self, source: Source, config: DecodeConfig, together: int) -> list[Searched | None]:
+        if self.batcher:
+            return [await self.batcher.search(source, config, together)]
+        arguments = self.model.fingerprint, source, config, together
+        return await asyncio.gather(*(call(view.search, *arguments) for view in self.views))
