@@ -15,13 +15,19 @@ from bq.data.vocabulary import Ids
 class Packed:
     ids: NDArray[np.int64]  # [tokens]
     positions: NDArray[np.int64]  # [tokens], counted within each sequence
-    lengths: list[int]
+    bounds: NDArray[np.int32]  # [sequences + 1], where each starts and the last ends
+    longest: int  # no sequence is longer
 
     @classmethod
     def of(cls, sequences: Sequence[Ids]) -> Self:
         lengths = [len(sequence) for sequence in sequences]
-        starts = np.repeat(np.cumsum([0, *lengths[:-1]]), lengths)
-        return cls(np.concatenate(sequences, dtype=np.int64), np.arange(len(starts)) - starts, lengths)
+        bounds = np.cumsum([0, *lengths], dtype=np.int32)
+        positions = np.arange(bounds[-1], dtype=np.int64) - np.repeat(bounds[:-1], lengths)
+        return cls(np.concatenate(sequences, dtype=np.int64), positions, bounds, max(lengths))
+
+    @property
+    def lengths(self) -> list[int]:
+        return np.diff(self.bounds).tolist()
 
 
 @dataclass(frozen=True)
@@ -43,3 +49,27 @@ def pack(samples: Sequence[Sample], weights: Sequence[float]) -> Batch:
         labelled, labels, spread = np.array([0]), np.array([0]), np.zeros(1, dtype=np.float32)
     source = Packed.of([sample.source for sample in samples])
     return Batch(source, Packed.of(inputs) if inputs else None, labelled, labels[labelled], spread[labelled])
+
+
+def pad(batch: Batch) -> Batch:
+    """Add weightless sequences and labels, so that batches of about one size have exactly the same shapes."""
+    sequences = len(batch.source.bounds) - 1
+    added = _round_up(sequences + 1, steps=2) - sequences
+    source, target = _pad(batch.source, added, steps=16), batch.target and _pad(batch.target, added, steps=4)
+    labels = len(target.ids) if target else _round_up(len(batch.labels), steps=4)
+    room = 0, labels - len(batch.labels)
+    return Batch(source, target, np.pad(batch.labelled, room), np.pad(batch.labels, room), np.pad(batch.weights, room))
+
+
+def _pad(packed: Packed, sequences: int, steps: int) -> Packed:
+    tokens = len(packed.ids)
+    added = _round_up(tokens + sequences, steps) - tokens
+    bounds = np.append(packed.bounds, tokens + np.arange(1, sequences + 1) * added // sequences).astype(np.int32)
+    longest = _round_up(max(128, int(np.diff(bounds).max())), steps=1)
+    return Packed(np.pad(packed.ids, (0, added)), np.pad(packed.positions, (0, added)), bounds, longest)
+
+
+def _round_up(size: int, steps: int) -> int:
+    """To one of `steps` sizes between a power of two and the next."""
+    unit = max(1, 2 ** (size.bit_length() - 1) // steps)
+    return -(-size // unit) * unit

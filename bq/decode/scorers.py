@@ -1,6 +1,7 @@
 """What the search asks for probabilities: one model, or the three views' models in lockstep."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,15 +10,16 @@ from torch import Tensor
 from bq.data.vocabulary import VIEWS, Vocabulary, WordClass
 from bq.decode.cache import CachedDecoder
 from bq.decode.search import NEVER
+from bq.model.graphs import Recorder
 
 TINY = 1e-30  # keeps logarithms finite
 
 
 class Tokens:
-    """The vocabulary's tables, on the models' device."""
+    """The vocabulary's tables on the models' device, and that device's streams."""
 
     def __init__(self, vocabulary: Vocabulary, device: torch.device) -> None:
-        self.vocabulary, self.device = vocabulary, device
+        self.vocabulary, self.device, self.recorder = vocabulary, device, Recorder(device)
         word, first = (torch.from_numpy(table).to(device) for table in (vocabulary.is_word, vocabulary.is_first))
         self.is_word = word
         self.classless = torch.from_numpy(np.flatnonzero(vocabulary.is_classless)).to(device)
@@ -92,10 +94,11 @@ class Lockstep(DecoderScorer):
         self.by_class: list[Tensor] = []
 
     def log_probabilities(self, parents: Tensor, choices: Tensor) -> Tensor:
-        probabilities = [
-            decoder.logits(parents, view[choices] if self.read_views else choices).softmax(-1, dtype=torch.float32)
-            for decoder, view in zip(self.decoders, self.tokens.views, strict=True)
-        ]
+        def predict(index: int) -> Tensor:
+            read = self.tokens.views[index][choices] if self.read_views else choices
+            return self.decoders[index].logits(parents, read).softmax(-1, dtype=torch.float32)
+
+        probabilities = self.tokens.recorder.side_by_side([partial(predict, index) for index in range(len(VIEWS))])
         noun, verb, rest = self.by_class = lockstep(probabilities, self.tokens)
         return (torch.cat(self.by_class, -1) if self.read_views else (noun + verb).add_(rest)).log_()
 

@@ -7,7 +7,11 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from bq.model.graphs import Recorder
+
 NEVER = -torch.inf
+GRAPH_STEPS_UNCHECKED = 4  # asking a GPU which documents are done makes it wait
+GRAPH_MIN_DROPPED = 16
 
 
 class Scorer(Protocol):
@@ -60,82 +64,124 @@ class Beams(NamedTuple):
     def keep(self, documents: Tensor) -> "Beams":
         return Beams(self.tokens[documents], self.scores[documents])
 
+    def assign(self, other: "Beams") -> None:
+        self.tokens.copy_(other.tokens)
+        self.scores.copy_(other.scores)
+
+
+class Search:
+    """The state of a search. A step updates it in place and reads nothing on the host, so a graph can replay it."""
+
+    def __init__(self, scorer: Scorer, settings: SearchSettings) -> None:
+        self.scorer, self.settings = scorer, settings
+        shape, device = (scorer.documents, settings.beams), scorer.device
+        self.running, self.finished = (
+            Beams(torch.full((*shape, settings.max_tokens), -1, device=device), torch.full(shape, NEVER, device=device))
+            for _ in range(2)
+        )
+        self.running.scores[:, 0] = 0  # the other beams would only repeat the first
+        self.parents, self.choices = (torch.full(shape, value, device=device) for value in (0, scorer.start))
+        self.rows = torch.arange(scorer.documents, device=device)
+        self.done = torch.zeros_like(self.rows, dtype=torch.bool)
+        self.length = torch.zeros(1, dtype=torch.long, device=device)
+
+    def advance(self, forced: int | None = None) -> None:
+        scorer, settings = self.scorer, self.settings
+        scores = scorer.log_probabilities(self.parents, self.choices)
+        if forced is None:
+            _restrict(scores, self.running.tokens, self.length, scorer, settings)
+        else:
+            scores.fill_(NEVER)[..., forced] = 0
+        candidates, parents, choices = _extend(self.running, scores, self.length, scorer)
+        self.length += 1
+        ends = (choices % scorer.vocabulary == scorer.end) | (self.length == settings.max_tokens)
+        penalty = self.length.float() ** settings.length_penalty
+        self.finished.assign(_finish(self.finished, candidates, ends & ~self.done[:, None], penalty))
+        best, index = candidates.scores.masked_fill(ends, NEVER).topk(settings.beams)
+        self.running.assign(Beams(candidates.tokens.take_along_dim(index[..., None], 1), best))
+        torch.gather(parents, 1, index, out=self.parents)
+        torch.gather(choices, 1, index, out=self.choices)
+        self.done |= best[:, 0] / penalty <= self.finished.scores[:, -1]
+        if settings.stop_early:
+            self.done |= self.finished.scores[:, -1] > NEVER
+
+    def results(self) -> dict[int, Hypothesis]:
+        """Of the documents that are done."""
+        best = _best(self.finished.keep(self.done), self.scorer, self.settings)
+        return dict(zip(self.rows[self.done].tolist(), best, strict=True))
+
+    def drop_done(self) -> None:
+        left = (~self.done).nonzero()[:, 0]
+        self.scorer.keep(left)
+        self.running, self.finished = self.running.keep(left), self.finished.keep(left)
+        self.rows, self.done = self.rows[left], self.done[left]
+        self.parents, self.choices = self.parents[left], self.choices[left]
+
 
 def beam_search(
-    scorer: Scorer, settings: SearchSettings, abandoned: Callable[[], Sequence[int]] = tuple
+    scorer: Scorer,
+    settings: SearchSettings,
+    abandoned: Callable[[], Sequence[int]] = tuple,
+    recorder: Recorder | None = None,
 ) -> list[Hypothesis]:
-    """The best hypothesis for each of the scorer's documents, but for those that `abandoned` names at some step."""
-    shape, device = (scorer.documents, settings.beams), scorer.device
-    blank = torch.full((*shape, settings.max_tokens), -1, device=device)
-    running, finished = (Beams(blank, torch.full(shape, NEVER, device=device)) for _ in range(2))
-    running.scores[:, 0] = 0  # the other beams would only repeat the first
-    parents, choices = (
-        torch.zeros(shape, dtype=torch.long, device=device),
-        torch.full(shape, scorer.start, device=device),
-    )
-    rows = torch.arange(scorer.documents, device=device)
-    done = torch.zeros_like(rows, dtype=torch.bool)
+    """The best hypothesis for each of the scorer's documents, but for those that `abandoned` names at some step.
+
+    With a `recorder`, the steps after the first are replays of a CUDA graph.
+    """
+    search, replay = Search(scorer, settings), None
     results: dict[int, Hypothesis] = {}
     for step in range(settings.max_tokens):
-        scores = scorer.log_probabilities(parents, choices)
-        _restrict(scores, running.tokens[..., :step] % scorer.vocabulary, scorer, settings)
-        candidates, parents, choices = _extend(running, scores, step, scorer)
-        ends = (choices % scorer.vocabulary == scorer.end) | (step + 1 == settings.max_tokens)
-        penalty = (step + 1) ** settings.length_penalty
-        finished = _finish(finished, candidates, ends & ~done[:, None], penalty)
-        best, index = candidates.scores.masked_fill(ends, NEVER).topk(settings.beams)
-        running = Beams(candidates.pick(index).tokens, best)
-        parents, choices = parents.gather(1, index), choices.gather(1, index)
-        done |= best[:, 0] / penalty <= finished.scores[:, -1]
-        if settings.stop_early:
-            done |= finished.scores[:, -1] > NEVER
+        last = step + 1 == settings.max_tokens
+        forced = scorer.end if last and settings.force_end else settings.first if step == 0 else None
+        if recorder and step and forced is None:
+            (replay := replay or recorder.record(search.advance))()
+        else:
+            search.advance(forced)
+        if recorder and not last and (step + 1) % GRAPH_STEPS_UNCHECKED:
+            continue
         if gone := abandoned():
-            done |= torch.isin(rows, rows.new_tensor(gone))
-        # Dropping documents copies the cache, so it waits until a quarter of them are done.
-        if 4 * int(done.sum()) >= len(done):
-            results |= zip(rows[done].tolist(), _best(finished.keep(done), scorer, settings), strict=True)
-            if done.all():
-                break
-            left = (~done).nonzero()[:, 0]
-            scorer.keep(left)
-            running, finished = running.keep(left), finished.keep(left)
-            rows, done, parents, choices = rows[left], done[left], parents[left], choices[left]
+            search.done |= torch.isin(search.rows, search.rows.new_tensor(gone))
+        done, documents = int(search.done.sum()), len(search.done)
+        if done == documents:
+            break
+        # Dropping documents copies the cache and needs a new graph, so it waits until enough of them are done.
+        if done >= (max(documents / 2, GRAPH_MIN_DROPPED) if recorder else documents / 4):
+            results |= search.results()
+            search.drop_done()
+            replay = None
+    results |= search.results()
     return [results[row] for row in sorted(results)]
 
 
-def _restrict(scores: Tensor, history: Tensor, scorer: Scorer, settings: SearchSettings) -> None:
-    """Rule out, in place, an early end, tokens that would repeat an n-gram, and all but a forced token."""
+def _restrict(scores: Tensor, written: Tensor, length: Tensor, scorer: Scorer, settings: SearchSettings) -> None:
+    """Rule out, in place, an early end and tokens that would repeat an n-gram."""
     by_token = scores.unflatten(-1, (-1, scorer.vocabulary))  # [documents, beams, ways, vocabulary]
-    length, n = history.shape[-1], settings.no_repeat_ngram
-    if length < settings.min_tokens:
-        by_token[..., scorer.end] = NEVER
-    if 0 < n <= length:
+    by_token[..., scorer.end].masked_fill_(length < settings.min_tokens, NEVER)
+    n = settings.no_repeat_ngram
+    if 0 < n <= settings.max_tokens:
+        history = written % scorer.vocabulary
         grams = history.unfold(-1, n, 1)  # [documents, beams, grams, n]
-        repeats = (grams[..., :-1] == history[..., None, length - n + 1 :]).all(-1)
+        latest = history.index_select(-1, (length + torch.arange(1 - n, 0, device=length.device)).clamp_min(0))
+        repeats = (grams[..., :-1] == latest[:, :, None]).all(-1) & (written[..., n - 1 :] >= 0)
         if scorer.repeatable is not None:
             repeats &= ~scorer.repeatable[grams[..., -1]]
         shape = (-1, -1, by_token.shape[2], -1)
         bans = torch.where(repeats, NEVER, 0.0)[:, :, None].expand(shape)
         by_token.scatter_add_(-1, grams[:, :, None, :, -1].expand(shape), bans)
-    forced = settings.first if length == 0 else None
-    if settings.force_end and length + 1 == settings.max_tokens:
-        forced = scorer.end
-    if forced is not None:
-        scores.fill_(NEVER)[..., forced] = 0
 
 
-def _extend(running: Beams, scores: Tensor, step: int, scorer: Scorer) -> tuple[Beams, Tensor, Tensor]:
+def _extend(running: Beams, scores: Tensor, length: Tensor, scorer: Scorer) -> tuple[Beams, Tensor, Tensor]:
     """The best continuations, with their parents and choices: two for each beam, since up to half of them may end."""
     wanted = 2 * scores.shape[1]
     best, choices = scores.topk(min(wanted, scores.shape[-1]))
     totals, index = (best + running.scores[..., None]).flatten(1).topk(wanted)
     parents, choices = index // best.shape[-1], choices.flatten(1).gather(1, index)
-    tokens = running.pick(parents).tokens
-    tokens[..., step] = scorer.attribute(parents, choices)
+    tokens = running.tokens.take_along_dim(parents[..., None], 1)
+    tokens.index_copy_(-1, length, scorer.attribute(parents, choices)[..., None])
     return Beams(tokens, totals), parents, choices
 
 
-def _finish(finished: Beams, candidates: Beams, ends: Tensor, penalty: float) -> Beams:
+def _finish(finished: Beams, candidates: Beams, ends: Tensor, penalty: Tensor) -> Beams:
     """Only a candidate that ranks among the first `beams` may finish."""
     beams = finished.scores.shape[1]
     scores = torch.where(ends, candidates.scores / penalty, NEVER)[:, :beams]

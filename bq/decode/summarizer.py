@@ -92,7 +92,10 @@ class Summarizer:
         conventions = self.card.conventions.model_dump(exclude={"start"}) if self.card.conventions else {}
         settings = SearchSettings(**config.model_dump(exclude={"merge"}), **conventions)
         scorers = self._scorers(Packed.of([source.ids for source in sources]), settings, config.merge == "positional")
-        return list(zip(*(beam_search(scorer, settings, abandoned) for scorer in scorers), strict=True))
+        recorder = self._tokens.recorder
+        graphs = recorder if self.hardware.device.type == "cuda" else None
+        with recorder.stream():
+            return list(zip(*(beam_search(scorer, settings, abandoned, graphs) for scorer in scorers), strict=True))
 
     def write(self, source: Source, found: Found, views: bool = False) -> Summary:
         if not found:

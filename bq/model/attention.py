@@ -1,24 +1,24 @@
 """Attention over packed sequences, and the choice of its kernel."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import accumulate
 
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+from bq.data.packing import Packed
 from bq.model.hardware import has_flash_attention
 
 # (queries [..., heads, size], keys and values [..., 2, heads, size]) -> [..., heads, size]
 Attention = Callable[[Tensor, Tensor], Tensor]
 
 
-def packed_attention(queries: Sequence[int], keys: Sequence[int], causal: bool, like: Tensor) -> Attention:
-    """Attention within each sequence, given their lengths, for tensors of the device and type of `like`."""
+def packed_attention(queries: Packed, keys: Packed, causal: bool, like: Tensor) -> Attention:
+    """Attention within each sequence, for tensors of the device and type of `like`."""
     if like.dtype == torch.bfloat16 and like.shape[-1] % 8 == 0 and has_flash_attention(like.device):
         return FlashAttention.over(queries, keys, causal, like.device)
-    return SequenceAttention(list(queries), list(keys), causal)
+    return SequenceAttention(queries.lengths, keys.lengths, causal)
 
 
 @dataclass(frozen=True)
@@ -32,12 +32,9 @@ class FlashAttention:
     causal: bool
 
     @classmethod
-    def over(cls, queries: Sequence[int], keys: Sequence[int], causal: bool, device: torch.device) -> "FlashAttention":
-        query_bounds, key_bounds = (
-            torch.tensor([0, *accumulate(lengths)], dtype=torch.int32).to(device, non_blocking=True)
-            for lengths in (queries, keys)
-        )
-        return cls(query_bounds, key_bounds, max(queries), max(keys), causal)
+    def over(cls, queries: Packed, keys: Packed, causal: bool, device: torch.device) -> "FlashAttention":
+        query_bounds, key_bounds = (torch.as_tensor(x.bounds).to(device, non_blocking=True) for x in (queries, keys))
+        return cls(query_bounds, key_bounds, queries.longest, keys.longest, causal)
 
     def __call__(self, queries: Tensor, keys_values: Tensor) -> Tensor:
         keys, values = keys_values.unbind(1)

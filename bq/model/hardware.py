@@ -40,7 +40,10 @@ class Hardware:
         return self.bf16 and has_flash_attention(self.device)
 
     def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
+        """Without its cache on a GPU, where a CUDA graph must make its own copies of the weights."""
+        return torch.autocast(
+            self.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=self.device.type == "cpu"
+        )
 
     def __str__(self) -> str:
         name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "CPU"

@@ -115,7 +115,7 @@ class Transformer(nn.Module):
         """The weighted sum of the losses at the labelled positions."""
         x = self.encode(batch.source)
         if batch.target is not None:
-            x = self.decode(batch.target, x, batch.source.lengths)
+            x = self.decode(batch.target, x, batch.source)
         logits = self.head(x.index_select(0, self.tensor(batch.labelled)))
         losses = cross_entropy(logits.float(), self.tensor(batch.labels), reduction="none")
         return (losses * self.tensor(batch.weights)).sum()
@@ -129,15 +129,15 @@ class Transformer(nn.Module):
 
     def encode(self, source: Packed) -> Tensor:
         x = self.embed(self.tensor(source.ids), self.tensor(source.positions), decoder=False)
-        attend = self._attention(source.lengths, source.lengths, x)
+        attend = self._attention(source, source, x)
         for layer in self.encoder:
             x = layer(x, attend)
         return x
 
-    def decode(self, target: Packed, encoded: Tensor, source_lengths: list[int]) -> Tensor:
+    def decode(self, target: Packed, encoded: Tensor, source: Packed) -> Tensor:
         x = self.embed(self.tensor(target.ids), self.tensor(target.positions), decoder=True)
-        attend = self._attention(target.lengths, target.lengths, x, causal=True)
-        attend_memory = self._attention(target.lengths, source_lengths, x)
+        attend = self._attention(target, target, x, causal=True)
+        attend_memory = self._attention(target, source, x)
         for layer in self.decoder_layers():
             x = layer(x, attend, layer.read(encoded), attend_memory)
         return x
@@ -145,10 +145,10 @@ class Transformer(nn.Module):
     def decoder_layers(self) -> list[Layer]:
         return [layer for layer in self.decoder if isinstance(layer, Layer)]
 
-    def tensor(self, array: NDArray[Any]) -> Tensor:
-        return torch.from_numpy(array).to(self.device, non_blocking=True)
+    def tensor(self, array: NDArray[Any] | Tensor) -> Tensor:
+        return torch.as_tensor(array).to(self.device, non_blocking=True)
 
-    def _attention(self, queries: list[int], keys: list[int], x: Tensor, causal: bool = False) -> Attention:
+    def _attention(self, queries: Packed, keys: Packed, x: Tensor, causal: bool = False) -> Attention:
         return packed_attention(queries, keys, causal, like=x.unflatten(-1, (self.architecture.heads, -1)))
 
 

@@ -56,17 +56,24 @@ class TorchEngine:
 
     def __init__(self, model: Transformer, optimizer: torch.optim.Optimizer, hardware: Hardware) -> None:
         self.model, self.optimizer, self.hardware = model, optimizer, hardware
+        self._total = torch.zeros((), device=hardware.device)
 
     def step(self, batches: Sequence[Batch]) -> Tensor:
-        total = torch.zeros((), device=self.hardware.device)
+        self._total.zero_()
         for batch in batches:
-            loss = self.loss(batch)
-            loss.backward()
-            total += loss.detach()
+            self.accumulate(batch)
         torch.nn.utils.clip_grad_norm_(self.model.parameters(), MAX_GRADIENT_NORM)
         self.optimizer.step()
+        self.clear_gradients()
+        return self._total.clone()
+
+    def accumulate(self, batch: Batch) -> None:
+        loss = self.loss(batch)
+        loss.backward()
+        self._total += loss.detach()
+
+    def clear_gradients(self) -> None:
         self.optimizer.zero_grad()
-        return total
 
     def loss(self, batch: Batch) -> Tensor:
         with self.hardware.autocast():

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from statistics import fmean
 
 import numpy as np
@@ -20,6 +21,7 @@ from bq.model.transformer import compile_blocks
 from bq.model.weights import build
 from bq.train.checkpoints import WEIGHTS, Validation
 from bq.train.engine import MOMENTS, Engine, TorchEngine, adamw, gather
+from bq.train.graphed import GraphedEngine
 from bq.train.progress import Progress
 from bq.train.task import Task
 
@@ -70,7 +72,9 @@ class Trainer:
     @torch.no_grad()
     def validate(self, examples: Sequence[Example]) -> float:
         self.model.eval()
-        losses = [self.engine.loss(batch) for batch in self.plan.validation_batches(examples)]
+        # Too little work to repay compiling the blocks a second time. The switch itself loads the compiler.
+        with torch.compiler.set_stance("force_eager") if self.hardware.flash else nullcontext():
+            losses = [self.engine.loss(batch) for batch in self.plan.validation_batches(examples)]
         self.model.train()
         return sum(self._over_ranks(losses))
 
@@ -83,7 +87,8 @@ class Trainer:
             compile_blocks(self.model)
         optimizer = adamw(self.model, task.config.weight_decay)
         if stage == 0 and ranks == 1:
-            return TorchEngine(self.model, optimizer, self.hardware)
+            flash = self.hardware.flash and task.encoder.width // task.encoder.heads % 8 == 0
+            return (GraphedEngine if flash else TorchEngine)(self.model, optimizer, self.hardware)
         from bq.train.zero import ZeroEngine  # DeepSpeed takes seconds to import
 
         return ZeroEngine(self.model, optimizer, self.hardware, stage)

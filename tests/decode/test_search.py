@@ -47,7 +47,9 @@ def search(model, sources, **settings):
 def uncached(model, source, tokens):
     """The log-probabilities after each prefix of `tokens`, the empty one first."""
     encoded = model.encode(Packed.of([source]))
-    return model.head(model.decode(Packed.of([np.array([START, *tokens])]), encoded, [len(source)])).log_softmax(-1)
+    return model.head(model.decode(Packed.of([np.array([START, *tokens])]), encoded, Packed.of([source]))).log_softmax(
+        -1
+    )
 
 
 def test_cached_equals_uncached_as_beams_branch_and_documents_leave():

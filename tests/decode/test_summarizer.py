@@ -18,7 +18,7 @@ TEXTS = [row.document for row in synthetic.reports(24, seed=5)]
 
 @pytest.fixture(scope="module")
 def plain(models):
-    return bq.Summarizer.load(models["plain"], "fp32")
+    return bq.Summarizer.load(models["plain"], "fp32", "cpu")
 
 
 @pytest.mark.parametrize(
@@ -41,11 +41,12 @@ import json, sys, bq
 from bq.data.packing import Packed
 summarizer = bq.Summarizer.load(sys.argv[1], "fp32", "cpu")
 model, source = summarizer.models["model"], Packed.of([[0, 40, 50, 2]])
-print(json.dumps([model.head(model.decode(source, model.encode(source), [4])).tolist(), summarizer(sys.argv[2]).text]))
+logits = model.head(model.decode(source, model.encode(source), source))
+print(json.dumps([logits.tolist(), summarizer(sys.argv[2]).text]))
 """
     logits, text = json.loads(subprocess.check_output([sys.executable, "-c", script, models["plain"], TEXTS[0]]))
     source = Packed.of([[0, 40, 50, 2]])
-    assert torch.equal(torch.tensor(logits), trained.head(trained.decode(source, trained.encode(source), [4])))
+    assert torch.equal(torch.tensor(logits), trained.head(trained.decode(source, trained.encode(source), source)))
     assert text == plain(TEXTS[0]).text
 
 

@@ -3,13 +3,17 @@ import torch
 from torch.testing import assert_close
 
 from bq.data.objectives import Sample
-from bq.data.packing import pack
+from bq.data.packing import Packed, pack
 from bq.model.attention import FlashAttention, SequenceAttention, packed_attention
 from bq.model.hardware import Hardware
 from bq.model.transformer import compile_blocks
 from tests import toy
 
 needs_flash = pytest.mark.skipif(not Hardware.choose().flash, reason="needs a GPU with flash attention")
+
+
+def packed(lengths):
+    return Packed.of(toy.sequences(lengths))
 
 
 def test_a_layer_with_flash_attention_is_one_graph_for_all_lengths():
@@ -19,6 +23,7 @@ def test_a_layer_with_flash_attention_is_one_graph_for_all_lengths():
 
     def step(targets, sources):
         x, encoded = (torch.empty(sum(n), 16, device="meta", dtype=torch.bfloat16) for n in (targets, sources))
+        targets, sources = packed(targets), packed(sources)
         attend = FlashAttention.over(targets, targets, True, x.device)
         output = compiled(x, attend, layer.read(encoded), FlashAttention.over(targets, sources, False, x.device))
         output.sum().backward()
@@ -34,7 +39,7 @@ def test_a_layer_with_flash_attention_is_one_graph_for_all_lengths():
 def test_flash_attention_equals_its_fallback(keys, causal):
     lengths = [5, 1, 70]
     inputs = [torch.randn(*shape, 4, 64, device="cuda").bfloat16().requires_grad_() for shape in ([76], [sum(keys), 2])]
-    flash = packed_attention(lengths, keys, causal, like=inputs[0])
+    flash = packed_attention(packed(lengths), packed(keys), causal, like=inputs[0])
     assert isinstance(flash, FlashAttention)
     ours, expected = flash(*inputs).float(), SequenceAttention(lengths, keys, causal)(*(x.float() for x in inputs))
     assert_close(ours, expected, atol=0.03, rtol=0.03)

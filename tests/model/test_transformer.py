@@ -20,7 +20,7 @@ from tests.model.reference import PAD, padded
 
 def logits(model, sources, targets):
     source = Packed.of(sources)
-    return model.head(model.decode(Packed.of(targets), model.encode(source), source.lengths))
+    return model.head(model.decode(Packed.of(targets), model.encode(source), source))
 
 
 def assert_same_gradients(model, expected):
@@ -116,4 +116,6 @@ def test_the_warm_start_keeps_each_blocks_function(share_weights):
         layer.cross_out.weight.data.zero_()
         layer.cross_out.bias.data.zero_()
     tokens = Packed.of(toy.sequences([1, 1, 1]))
-    assert_close(model.decode(tokens, torch.randn(3, 16), [1, 1, 1]), encoder.encode(tokens), atol=1e-4, rtol=1e-4)
+    assert_close(
+        model.decode(tokens, torch.randn(3, 16), Packed.of([[0]] * 3)), encoder.encode(tokens), atol=1e-4, rtol=1e-4
+    )
