@@ -215,8 +215,8 @@ def serve(
     logs: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep Ray's logs here.")] = None,
 ) -> None:
     """Serve a model over HTTP, with Ray Serve."""
-    from bq.config import ServeConfig
     from bq.serve.access import check_exposure, key_digest
+    from bq.serve.config import ServeConfig
 
     sizes = {"min_replicas": min_replicas, "max_replicas": max_replicas, "gpus": gpus, "threads": threads}
     given = {key: value for key, value in (sizes | {"max_queued": max_queued}).items() if value is not None}
@@ -240,7 +240,7 @@ def bench_serve(
 ) -> None:
     """Load a private endpoint on loopback from 1, 8 and 64 clients."""
     from bq.bench import serving
-    from bq.config import ServeConfig
+    from bq.serve.config import ServeConfig
 
     config = ServeConfig.parse({"model": model, "precision": precision.value, "max_replicas": 1})
     result = serving.benchmark(config, serving.documents(data, document, requests), tokens, peer_batch)

@@ -183,23 +183,6 @@ class Job(Section):
         return yaml.safe_dump(self.model_dump(), sort_keys=False, allow_unicode=True)
 
 
-class ServeConfig(Section):
-    model: str = Field(min_length=1)
-    precision: Precision = "auto"
-    min_replicas: PositiveInt = 1
-    max_replicas: PositiveInt | None = None
-    gpus: float | None = Field(default=None, ge=0, le=1)
-    threads: PositiveInt | None = None
-    max_queued: PositiveInt = 1024
-    allow_open: bool = False
-
-    @model_validator(mode="after")
-    def _check_replicas(self) -> Self:
-        if self.max_replicas and self.min_replicas > self.max_replicas:
-            raise ValueError(f"min_replicas {self.min_replicas} is above max_replicas {self.max_replicas}")
-        return self
-
-
 def load_job(source: str | Path | Mapping[str, Any] | Job, overrides: Iterable[str] = ()) -> Job:
     """Validate a job file, a mapping or a job, after applying overrides such as `finetune.epochs=3`."""
     if isinstance(source, Job):

@@ -12,7 +12,7 @@ from bq.bench.load import send
 from bq.cluster.serving.endpoint import Endpoint, endpoint
 from bq.cluster.serving.peer import Transformers
 from bq.cluster.serving.sizing import Sizing
-from bq.config import DecodeConfig, ServeConfig
+from bq.config import DecodeConfig
 from bq.console import out, say, table
 from bq.data import synthetic
 from bq.data.inputs import documents_to_summarize
@@ -22,6 +22,7 @@ from bq.model.bart import BartCheckpoint
 from bq.model.hardware import Hardware
 from bq.model.stored import StoredModel, open_model
 from bq.serve.access import KEY_VARIABLE
+from bq.serve.config import ServeConfig
 
 CLIENTS = (1, 8, 64)
 MIN_REQUESTS = 12

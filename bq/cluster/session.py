@@ -36,6 +36,9 @@ LOCAL_ENVIRONMENT = {
     "NCCL_SOCKET_IFNAME": LOOPBACK,
     "RAY_AUTH_MODE": "token",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # or each report blocks training for up to 2 s
+    # Both are 0.1 s otherwise. On a few cores, each wake-up stalls all threads of a model at their next barrier.
+    "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.5",
+    "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "2000",
     "THP_MEM_ALLOC_ENABLE": "1",  # torch allocates large tensors in huge pages, which spares a CPU many page faults
 }
 # One token for the whole process, since Ray's client library keeps the first that it reads.

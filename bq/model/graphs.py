@@ -43,6 +43,10 @@ class Recorder(threading.local):
         self._latest = graph
         return graph.replay
 
+    def forget(self) -> None:
+        """Record into a new pool from now on."""
+        self._latest = None
+
     def side_by_side(self, steps: Sequence[Callable[[], Result]]) -> list[Result]:
         """Up to three independent steps, which on a GPU overlap."""
         if not self._streams:

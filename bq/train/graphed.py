@@ -21,6 +21,7 @@ class GraphedEngine(TorchEngine):
     def __init__(self, model: Transformer, optimizer: torch.optim.Optimizer, hardware: Hardware) -> None:
         super().__init__(model, optimizer, hardware)
         self._recorder = Recorder(hardware.device)
+        self._most_tokens = 0
         self._graphs: dict[tuple[int, ...], tuple[list[Tensor], Callable[[], None]]] = {}
 
     def step(self, batches: Sequence[Batch]) -> Tensor:
@@ -38,8 +39,14 @@ class GraphedEngine(TorchEngine):
             return replay()
         inputs = [self.model.tensor(array) for array in arrays]
         passes = partial(super().accumulate, _with_arrays(batch, inputs))
+        if len(batch.source.ids) > self._most_tokens:
+            # A pool that was sized for smaller batches cannot hold this one's tensors, and would grow by all of them.
+            self._most_tokens = len(batch.source.ids)
+            self._graphs.clear()
+            self._recorder.forget()
         passes()
         if len(self._graphs) < MAX_GRAPHS:
+            torch.cuda.empty_cache()  # while it records, torch cannot free what it has cached
             self._graphs[shape] = inputs, self._recorder.record(passes)
 
     def clear_gradients(self) -> None:

@@ -4,8 +4,8 @@ import pytest
 
 from bq import BqError
 from bq.cluster.serving import ingress
-from bq.config import ServeConfig
 from bq.serve.access import check_exposure, is_authorized, key_digest
+from bq.serve.config import ServeConfig
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "::1", "localhost", "0.0.0.0", "::", "", "localhost.example"])

@@ -9,12 +9,12 @@ from bq.cluster.serving.ingress import Ingress
 from bq.cluster.serving.models import Loading, Merge, View
 from bq.cluster.serving.sizing import Sizing
 from bq.cluster.session import cluster_machine
-from bq.config import ServeConfig
 from bq.data.vocabulary import VIEWS
 from bq.decode.summarizer import BATCHES_SORTED_TOGETHER, batch_size
 from bq.model.stored import StoredModel, open_model
 from bq.serve.access import key_digest
 from bq.serve.batcher import STALLED_SECONDS
+from bq.serve.config import ServeConfig
 
 COMMON: dict[str, Any] = {
     "logging_config": {"enable_access_log": False},

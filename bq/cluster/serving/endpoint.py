@@ -17,11 +17,11 @@ from ray.serve.context import _get_global_client
 from bq.cluster.resources import Machine
 from bq.cluster.serving.application import application
 from bq.cluster.session import ray_session
-from bq.config import ServeConfig
 from bq.console import say
 from bq.errors import BqError
 from bq.model.stored import StoredModel, open_model
 from bq.serve.access import key_digest
+from bq.serve.config import ServeConfig
 from bq.storage import local_path
 
 APPLICATION = "bq"

@@ -9,9 +9,9 @@ from ray import serve
 from ray.serve.context import _get_global_client
 
 from bq.cluster.serving.replica import LostError, call, listen_on_node_address
-from bq.config import ServeConfig
 from bq.serve.access import check_exposure
 from bq.serve.app import create_app
+from bq.serve.config import ServeConfig
 from bq.serve.messages import Answer, Order, Served
 from bq.serve.service import Service, UnavailableError
 

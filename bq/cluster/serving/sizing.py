@@ -5,8 +5,8 @@ from math import floor
 from typing import Self
 
 from bq.cluster.resources import Machine, cpu_share
-from bq.config import ServeConfig
 from bq.errors import BqError
+from bq.serve.config import ServeConfig
 
 MAX_THREADS = 8  # more speed a CPU replica up less than a second replica does
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from bq import BqError
 from bq.cluster.resources import Machine
 from bq.cluster.serving.sizing import Sizing
-from bq.config import ServeConfig
+from bq.serve.config import ServeConfig
 
 
 @given(cpus=st.integers(1, 200), gpus=st.integers(0, 8), deployments=st.sampled_from([1, 3]))
