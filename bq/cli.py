@@ -38,12 +38,21 @@ class Precision(StrEnum):
     bf16 = "bf16"
 
 
+def _check_html(path: Path | None) -> Path | None:
+    if path and path.suffix.lower() not in (".html", ".htm"):  # so that a slip cannot overwrite an input
+        raise BqError(f"--html {path} must end in .html")
+    return path
+
+
 JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="A job file.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as finetune.epochs=3.")]
-Model = Annotated[str, typer.Argument(metavar="MODEL", help="A run, RUN/models/SYSTEM or a Hugging Face name.")]
+Model = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A run or its job file, RUN/models/SYSTEM, or a BART name.")
+]
 DocumentColumn = Annotated[str | None, typer.Option("--document", metavar="COL", help="The documents' column.")]
 SummaryColumn = Annotated[str | None, typer.Option("--summary", metavar="COL", help="The summaries' column.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Html = Annotated[Path | None, typer.Option(metavar="F.html", callback=_check_html, help="Also write a report.")]
 Beams = Annotated[int | None, typer.Option(help="Beams to search with. Default: the model's.")]
 MinTokens = Annotated[int | None, typer.Option(help="The shortest summary. Default: the model's.")]
 MaxTokens = Annotated[int | None, typer.Option(help="The longest summary. Default: the model's.")]
@@ -54,12 +63,12 @@ PrecisionOption = Annotated[Precision, typer.Option(help="auto is bf16 where the
 def run(job: JobFile, overrides: Overrides = None) -> None:
     """Run every stage of a job. Run again, it skips what is finished and resumes the rest."""
     report, folder = _run(job, overrides, "report")
-    from bq.evaluate.report import print_samples, print_systems
+    from bq.evaluate.printing import print_samples, print_systems
 
     out.print()
     print_samples(report)
     print_systems(report)
-    out.print(f"The report is {folder.report}. Try next:\n")
+    out.print(f"The report is {folder.report.with_suffix('.html')}. Try next:\n")
     _suggest("summarize", folder.root, folder.example)
 
 
@@ -162,9 +171,10 @@ def evaluate(
     min_tokens: MinTokens = None,
     max_tokens: MaxTokens = None,
     precision: PrecisionOption = Precision.auto,
+    html: Html = None,
     as_json: AsJson = False,
 ) -> None:
-    """Summarize a corpus, and score the result beside the lead baselines."""
+    """Summarize a corpus, and score the result beside the extractive baselines."""
     from bq.data.columns import Columns
     from bq.data.inputs import documents_to_evaluate
 
@@ -172,31 +182,72 @@ def evaluate(
     if skipped:
         say(f"{skipped:,} rows lack a document or a summary, and are left out")
     from bq.decode.summarizer import Summarizer
-    from bq.evaluate.report import beside_leads, print_systems
+    from bq.evaluate.report import beside_baselines
 
     summarizer = Summarizer.load(model, precision.value)
     say(f"summarizing {len(documents):,} documents: {summarizer.hardware}")
-    summaries = summarizer([row.text for row in documents], beams=beams, min_tokens=min_tokens, max_tokens=max_tokens)
+    summaries = summarizer(
+        [row.text for row in documents], views=True, beams=beams, min_tokens=min_tokens, max_tokens=max_tokens
+    )
     records = [summary.record(row.id) for summary, row in zip(summaries, documents, strict=True)]
-    report = beside_leads(documents, summarizer.card.system, records) | {"skipped": skipped}
-    _print_json(report) if as_json else print_systems(report)
+    _show_report(beside_baselines(documents, {summarizer.card.system: records}) | {"skipped": skipped}, html, as_json)
 
 
 @app.command()
 def score(
-    predictions: Annotated[str, typer.Argument(metavar="PREDICTIONS", help="A summary a line, or a `summary` column.")],
+    predictions: Annotated[
+        list[str], typer.Argument(metavar="PREDICTIONS...", help="A summary a line, or a `summary` column.")
+    ],
     references: Annotated[str, typer.Argument(metavar="REFERENCES", help="The same, or a corpus.")],
+    document: DocumentColumn = None,
     summary: SummaryColumn = None,
+    html: Html = None,
     as_json: AsJson = False,
 ) -> None:
-    """Score any system's summaries with ROUGE."""
-    from bq.evaluate.predictions import paired
+    """Score any system's summaries with ROUGE. Several systems are compared with the first."""
+    from bq.data.columns import Columns
+    from bq.evaluate.predictions import paired, paired_systems
 
-    pairs = paired(predictions, references, summary)
-    from bq.evaluate import report, rouge
+    if len(predictions) == 1 and not html:
+        pairs = paired(predictions[0], references, summary)
+        from bq.evaluate import printing, rouge
 
-    scores = rouge.score(*pairs)
-    _print_json(scores) if as_json else report.print_scores(scores)
+        scores = rouge.score(*pairs)
+        return _print_json(scores) if as_json else printing.print_scores(scores)
+    columns = Columns(document, summary, ("summary", "document") if document else ("summary",), ("document",))
+    systems = paired_systems(predictions, references, columns)
+    from bq.evaluate.report import beside_baselines
+
+    _show_report(beside_baselines(*systems), html, as_json)
+
+
+@app.command()
+def sweep(job: JobFile, overrides: Overrides = None) -> None:
+    """Run a job's `sweep` section with Ray Tune. Run again, it resumes."""
+    from bq.config import load_job
+    from bq.storage import RunFolder, local_path
+
+    loaded = load_job(job, overrides or ())
+    from bq.cluster.sweep import run_sweep
+    from bq.sweep.leaderboard import print_leaderboard
+
+    board, folder = run_sweep(job, overrides or ()), RunFolder(local_path(loaded.storage) / loaded.name)
+    out.print()
+    print_leaderboard(board)
+    out.print(f"The leaderboard is {folder.sweep / 'leaderboard.html'}. Try next:\n")
+    _suggest("dashboard", folder.root)
+    _suggest("serve", folder.sweep / "best.yaml")
+
+
+@app.command()
+def dashboard(
+    run: Annotated[str, typer.Argument(metavar="RUN_OR_SWEEP", help="A run folder.")],
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 6006,
+) -> None:
+    """Open TensorBoard on a run or a sweep, during it or afterwards."""
+    from bq.dashboard import show
+
+    show(run, port)
 
 
 @app.command()
@@ -253,7 +304,18 @@ def _run(job: Path, overrides: list[str] | None, until: "Stage") -> tuple[dict[s
     from bq.storage import RunFolder, local_path
 
     loaded = load_job(job, overrides or ())
+    if loaded.sweep.space or loaded.sweep.cases:
+        say("this runs the job without its `sweep` section, which `bq sweep` runs")
     return pipeline.run(loaded, until=until), RunFolder(local_path(loaded.storage) / loaded.name)
+
+
+def _show_report(report: dict[str, Any], html: Path | None, as_json: bool) -> None:
+    from bq.evaluate.pages import write_report
+    from bq.evaluate.printing import print_systems
+
+    if html:
+        write_report(html.resolve(), report)
+    _print_json(report) if as_json else print_systems(report)
 
 
 def _run_until(job: Path, overrides: list[str] | None, until: "Stage") -> None:

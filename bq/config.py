@@ -23,6 +23,8 @@ from bq.errors import BqError
 MAX_BEAMS = 64
 
 Method = Literal["dadu", "plain", "dadu-thesis"]
+Half = Literal["first", "second"]
+Metric = Literal["rouge1", "rouge2", "rouge3", "rougeL", "rougeLsum"]
 Merge = Literal["positional", "lockstep"]
 Precision = Literal["auto", "fp32", "bf16"]
 PretrainObjective = Literal[
@@ -53,6 +55,7 @@ class DataConfig(Section):
     summary: str | None = None
     max_words: PositiveInt | None = None
     limit: PositiveInt | None = None
+    half: Half | None = None
     validation_share: Share = 0.05
     test_share: Share = 0.05
     tagger: str | None = None
@@ -96,10 +99,20 @@ class TrainingConfig(Section):
     validation_rows: PositiveInt = 1000
 
 
+class PretrainDataConfig(Section):
+    path: str | None = Field(default=None, min_length=1)
+    document: str | None = None
+    summary: str | None = None
+    max_words: PositiveInt | None = None
+    limit: PositiveInt | None = None
+    half: Half | None = None
+
+
 class PretrainConfig(TrainingConfig):
     objective: PretrainObjective = "mlm+mslm-noun"
     epochs: PositiveInt = 10
     mlm_unit: Literal["document", "sentence"] = "document"
+    data: PretrainDataConfig = PretrainDataConfig()
 
 
 class FinetuneConfig(TrainingConfig):
@@ -142,6 +155,8 @@ class DecodeConfig(Section):
 
 class EvaluateConfig(Section):
     limit: PositiveInt | None = None
+    curve_rows: NonNegativeInt = 64
+    selection_rows: PositiveInt = 500
 
 
 class ScaleConfig(Section):
@@ -149,6 +164,48 @@ class ScaleConfig(Section):
     zero_stage: Literal["auto", 0, 1, 2, 3] = "auto"
     precision: Precision = "auto"
     micro_batch_tokens: PositiveInt | None = None
+
+
+class Range(Section):
+    low: int | float
+    high: int | float
+    log: bool = False
+
+    @model_validator(mode="after")
+    def _check_ends(self) -> Self:
+        if self.low >= self.high or (self.log and self.low <= 0):
+            raise ValueError("a range needs low below high, and for `log` above 0")
+        return self
+
+
+def _as_space(space: Any) -> Any:
+    """Overrides arrive nested, as `{finetune: {epochs: [1, 3]}}`. A single value stands for a list of one."""
+    if not isinstance(space, dict):
+        return space
+    flat: dict[str, Any] = {}
+    for key, value in space.items():
+        if isinstance(value, dict) and not value.keys() & Range.model_fields.keys():
+            flat |= {f"{key}.{inner}": values for inner, values in _as_space(value).items()}
+        else:
+            flat[key] = Range.parse(value) if isinstance(value, dict) else _as_values(value)
+    return flat
+
+
+def _as_values(value: Any) -> Any:
+    if isinstance(value, list | Range):
+        return value
+    return _parse_yaml(f"[{value}]", repr(value)) if isinstance(value, str) else [value]
+
+
+class SweepConfig(Section):
+    space: Annotated[dict[str, Annotated[list[Any], Field(min_length=1)] | Range], BeforeValidator(_as_space)] = {}
+    cases: dict[str, dict[str, Any]] = {}
+    samples: PositiveInt | None = None
+    asha: bool = False
+    metric: Metric = "rouge2"
+    concurrent: PositiveInt | None = None
+    test: Literal["best", "all"] = "best"
+    published: dict[str, Annotated[list[float], Field(min_length=3, max_length=3)]] = {}
 
 
 class Job(Section):
@@ -162,6 +219,17 @@ class Job(Section):
     decode: DecodeConfig = DecodeConfig()
     evaluate: EvaluateConfig = EvaluateConfig()
     scale: ScaleConfig = ScaleConfig()
+    sweep: SweepConfig = SweepConfig()
+
+    def pretrain_data(self) -> DataConfig | None:
+        """The pretraining corpus, if it is not `data`. Without a path, it is `data` with some keys changed."""
+        given = self.pretrain.data.model_dump(exclude_none=True)
+        if not given or self.pretrain.objective == "none":
+            return None
+        return DataConfig(**given) if "path" in given else self.data.model_copy(update=given)
+
+    def system_names(self) -> list[str]:
+        return [system for merges in self.systems().values() for system in merges]
 
     def systems(self) -> dict[Method, dict[str, Merge | None]]:
         """For each method, `dadu` first, the systems that it gives and their merges."""
@@ -177,6 +245,16 @@ class Job(Section):
     def _check_merge(self) -> Self:
         if self.decode.merge == "positional" and "dadu-thesis" not in self.finetune.methods:
             raise ValueError("decode.merge: the positional merge needs dadu-thesis among finetune.methods")
+        return self
+
+    @model_validator(mode="after")
+    def _check_sweep(self) -> Self:
+        valid = [key for key in dotted_keys(Job) if key.split(".")[0] not in ("name", "storage", "sweep")]
+        for key in (*self.sweep.space, *(key for case in self.sweep.cases.values() for key in flatten(case))):
+            if key not in valid:
+                raise ValueError(f"sweep: cannot vary `{key}`; did you mean `{_nearest(key, valid)}`?")
+        if self.sweep.asha and not self.evaluate.curve_rows:
+            raise ValueError("sweep.asha needs evaluate.curve_rows above 0")
         return self
 
     def to_yaml(self) -> str:
@@ -199,16 +277,28 @@ def load_job(source: str | Path | Mapping[str, Any] | Job, overrides: Iterable[s
     return Job.parse(values)
 
 
+def with_values(job: Job, values: Mapping[str, Any]) -> Job:
+    """The job with other values for some dotted keys."""
+    changed = job.model_dump()
+    for key, value in values.items():
+        changed = _with(changed, key.split("."), value)
+    return Job.parse(changed)
+
+
 def changes(path: Path, job: Job) -> list[str]:
     """How a job differs from the one saved at `path`, such as `finetune.epochs: 5 -> 3`."""
-    old, new = (_flatten(values) for values in (_read(path), job.model_dump()))
+    old, new = (flatten(values | {"sweep": {}}) for values in (_read(path), job.model_dump()))
     return [f"{key}: {old[key]} -> {value}" for key, value in new.items() if old.get(key, value) != value]
 
 
-def _flatten(values: dict[str, Any]) -> dict[str, Any]:
+def flatten(values: dict[str, Any]) -> dict[str, Any]:
+    """Nested sections as dotted keys."""
     flat: dict[str, Any] = {}
     for key, value in values.items():
-        flat |= {f"{key}.{inner}": item for inner, item in value.items()} if isinstance(value, dict) else {key: value}
+        if isinstance(value, dict):
+            flat |= {f"{key}.{inner}": item for inner, item in flatten(value).items()}
+        else:
+            flat[key] = value
     return flat
 
 
@@ -244,6 +334,11 @@ def dotted_keys(section: type[BaseModel]) -> list[str]:
     return keys
 
 
+def _nearest(key: str, valid: list[str]) -> str:
+    same_name = [name for name in valid if name.endswith(f".{key.rpartition('.')[2]}")]
+    return get_close_matches(key, same_name or valid, n=1, cutoff=0)[0]
+
+
 def _explain(section: type[BaseModel], error: ValidationError) -> str:
     valid = dotted_keys(section)
     problems: dict[str, list[str]] = {}
@@ -252,9 +347,7 @@ def _explain(section: type[BaseModel], error: ValidationError) -> str:
     for detail in details:
         key = ".".join(map(str, detail["loc"]))
         if detail["type"] == "extra_forbidden":
-            same_name = [name for name in valid if name.endswith(f".{detail['loc'][-1]}")]
-            nearest = get_close_matches(key, same_name or valid, n=1, cutoff=0)[0]
-            message = f"unknown key; did you mean `{nearest}`?"
+            message = f"unknown key; did you mean `{_nearest(key, valid)}`?"
         else:
             key = ".".join(map(str, detail["loc"][:2]))  # deeper parts name list items and members of unions
             message = detail["msg"].removeprefix("Value error, ")

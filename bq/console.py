@@ -19,12 +19,12 @@ def say(message: str) -> None:
     err.print(printable(message))
 
 
-def table(first: str, *others: str) -> Table:
+def table(first: str, *others: str, wrap: bool = False) -> Table:
     """A table with names on the left, and figures in the other columns."""
     result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    result.add_column(first, no_wrap=True)
+    result.add_column(first, no_wrap=not wrap, overflow="fold")
     for header in others:
-        result.add_column(header, justify="right")
+        result.add_column(header, justify="right", no_wrap=wrap)
     return result
 
 

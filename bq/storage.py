@@ -46,6 +46,22 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def link(source: Path, target: Path) -> None:
+    """A copy that takes no space where the file system has hard links. bq never changes a stored file in place."""
+    with replacing(target) as partial:
+        partial.unlink(missing_ok=True)
+        try:
+            partial.hardlink_to(source)
+        except OSError:
+            shutil.copyfile(source, partial)
+
+
+def link_folder(source: Path, target: Path) -> None:
+    for file in sorted(source.rglob("*"), key=lambda path: path.name == MANIFEST):
+        if file.is_file():
+            link(file, target / file.relative_to(source))
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as partial:
         partial.write_text(text, encoding="utf-8")
@@ -85,6 +101,7 @@ def finished(folder: Path, fingerprint: str) -> Manifest | None:
 @dataclass(frozen=True)
 class RunFolder:
     root: Path
+    parent: "RunFolder | None" = None  # for a trial, its sweep's folder, with which it shares finished work
 
     @classmethod
     def at(cls, storage: str, name: str) -> Self:
@@ -93,6 +110,22 @@ class RunFolder:
     @property
     def data(self) -> Path:
         return self.root / "data"
+
+    @property
+    def pretrain_data(self) -> Path:
+        return self.root / "pretrain-data"
+
+    @property
+    def tensorboard(self) -> Path:
+        return self.parent.tensorboard / self.root.name if self.parent else self.root / "tensorboard"
+
+    @property
+    def sweep(self) -> Path:
+        return self.root / "sweep"
+
+    @property
+    def outcome(self) -> Path:
+        return self.root / "outcome"
 
     @property
     def logs(self) -> Path:
@@ -114,7 +147,24 @@ class RunFolder:
         return self.root / "models" / system
 
     def checkpoints(self, name: str, fingerprint: str) -> Path:
-        return self.root / "checkpoints" / f"{name}-{fingerprint}"
+        return (self.parent or self).root / "checkpoints" / f"{name}-{fingerprint}"
+
+    def training_lock(self, fingerprint: str) -> FileLock:
+        return FileLock(self.checkpoints(".lock", fingerprint))
+
+    def trial(self, name: str) -> "RunFolder":
+        return RunFolder(self.sweep / "trials" / name, self)
+
+    def known_data(self) -> list[Path]:
+        return [data for run in self._family() for data in (run.data, run.pretrain_data)]
+
+    def known_models(self) -> list[Path]:
+        return [model for run in self._family() for model in sorted(run.root.glob("models/*"))]
+
+    def _family(self) -> list["RunFolder"]:
+        """This folder, then the run's own and those of its sweep's trials."""
+        run = self.parent or self
+        return [self, run, *map(RunFolder, sorted(run.sweep.glob("trials/*")))]
 
     def set_aside(self, system: str) -> Path:
         """Move a finished model, with a copy of the report, out of the way of the one that a changed job made."""

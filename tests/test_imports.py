@@ -6,7 +6,7 @@ import pytest
 
 BELOW_CLUSTER = """
 import importlib, pkgutil, bq
-for package in ("data", "model", "train", "decode", "evaluate", "serve"):
+for package in ("data", "model", "train", "decode", "evaluate", "serve", "sweep"):
     for module in pkgutil.iter_modules([f"{bq.__path__[0]}/{package}"]):
         if module.name != "zero":
             importlib.import_module(f"bq.{package}.{module.name}")

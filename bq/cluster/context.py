@@ -1,7 +1,10 @@
 """What a job's stages share: the job, its folder, and Ray, which starts when a stage first needs it."""
 
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 
 from bq.cluster.resources import Machine
 from bq.cluster.session import ray_session
@@ -9,14 +12,16 @@ from bq.config import Job
 from bq.storage import RunFolder
 
 
-@dataclass
+@dataclass(frozen=True)
 class Context:
     job: Job
     folder: RunFolder
-    cleanup: ExitStack
-    _machine: Machine | None = None
+    cluster: Callable[[], Machine]  # makes sure that Ray runs, and returns what this job may use of it
+    # For a sweep's trial: the keys that it varies, and hooks during training, which may raise to end it.
+    swept: Sequence[str] = ()
+    on_progress: Callable[[], None] = lambda: None
+    on_score: Callable[[str, Mapping[str, float]], None] = lambda system, point: None
 
-    def cluster(self) -> Machine:
-        """Start or join Ray, once, and return what it has."""
-        self._machine = self._machine or self.cleanup.enter_context(ray_session(self.folder.logs))
-        return self._machine
+
+def lazy_cluster(cleanup: ExitStack, logs: Path) -> Callable[[], Machine]:
+    return cache(lambda: cleanup.enter_context(ray_session(logs)))

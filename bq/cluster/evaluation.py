@@ -1,19 +1,24 @@
-"""From the trained systems to the run folder's predictions/ and report.json."""
+"""From the trained systems to the run folder's predictions/ and reports."""
 
 from collections.abc import Sequence
 from math import ceil
+from pathlib import Path
 
 from bq.cluster.context import Context
+from bq.cluster.monitor import record_scores
 from bq.cluster.predict import CHUNK_DOCUMENTS, predict, predictors
 from bq.cluster.resources import place, worker_memory
 from bq.console import say
 from bq.data.corpus import Document
 from bq.data.shards import read_documents
-from bq.evaluate.baselines import best_lead_length, leads
+from bq.evaluate.baselines import best_lead_length, leads, oracle
+from bq.evaluate.pages import write_report
 from bq.evaluate.predictions import Record, read_records, write_records
-from bq.evaluate.report import Report, as_records, compare
+from bq.evaluate.report import ORACLE, Report, as_records, compare, f1_of
+from bq.evaluate.rouge import METRICS, score_each
 from bq.model.saved import SavedModel
-from bq.storage import FORMAT, Manifest, commit, fingerprint, read_manifest, write_json, write_text
+from bq.storage import FORMAT, Manifest, RunFolder, commit, fingerprint, read_manifest, write_json, write_text
+from bq.sweep.trials import Outcome
 
 LEAD_VALIDATION_ROWS = 300
 MAX_CPU_PREDICTORS = 4
@@ -22,25 +27,47 @@ MAX_CPU_PREDICTORS = 4
 def evaluate(context: Context, data: Manifest, systems: dict[str, SavedModel]) -> Report:
     job, folder = context.job, context.folder
     documents = read_documents(folder.data, "test", job.evaluate.limit)
-    predictions = _predictions(context, systems, documents)
+    predictions = _predictions(context, systems, documents, folder.predictions)
     say("report: scoring")
     length = best_lead_length(read_documents(folder.data, "validation", LEAD_VALIDATION_ROWS))
     predictions["lead"] = as_records(documents, leads(documents, [length])[length])
-    write_records(folder.predictions / "lead.jsonl", predictions["lead"])
+    predictions[ORACLE] = as_records(documents, list(map(oracle, documents)))
+    for baseline in ("lead", ORACLE):
+        write_records(folder.predictions / f"{baseline}.jsonl", predictions[baseline])
     write_records(folder.predictions / "references.jsonl", as_records(documents, [row.summary for row in documents]))
     report = {"format": FORMAT, "name": job.name, **compare(documents, predictions), "data": data}
     report["systems"]["lead"]["sentences"] = length
     for system, saved in systems.items():
-        report["systems"][system] |= saved.card.model_dump(include={"fingerprint", "decode", "training"})
-    write_json(folder.report, report)
+        report["systems"][system] |= saved.card.model_dump(include={"fingerprint", "decode", "training", "curve"})
+    write_reports(folder, report)
+    record_scores(context, "test", f1_of(report))
     write_text(folder.example, documents[0].text + "\n")
     return report
 
 
+def write_reports(folder: RunFolder, report: Report) -> None:
+    write_json(folder.report, report)
+    write_report(folder.report.with_suffix(".html"), report)
+
+
+def validate(context: Context, systems: dict[str, SavedModel], metric: str) -> Outcome:
+    """A finished trial's scores on the validation split."""
+    documents = read_documents(context.folder.data, "validation", context.job.evaluate.selection_rows)
+    predictions = _predictions(context, systems, documents, context.folder.predictions / "validation")
+    references = [document.summary for document in documents]
+    each = [score_each([row["summary"] for row in rows], references)[..., -1] for rows in predictions.values()]
+    scores = {
+        name: dict(zip(METRICS, f1.mean(0).tolist(), strict=True)) for name, f1 in zip(systems, each, strict=True)
+    }
+    record_scores(context, "validation", scores)
+    first = each[0][:, METRICS.index(metric)].tolist()
+    return Outcome(status="finished", scores=scores, each=first, documents=fingerprint(documents))
+
+
 def _predictions(
-    context: Context, systems: dict[str, SavedModel], documents: Sequence[Document]
+    context: Context, systems: dict[str, SavedModel], documents: Sequence[Document], folder: Path
 ) -> dict[str, list[Record]]:
-    folder, scale = context.folder.predictions, context.job.scale
+    scale = context.job.scale
     files = {system: folder / f"{system}.jsonl" for system in systems}
     wanted = {
         system: fingerprint(saved.card.fingerprint, saved.card.decode.model_dump(), len(documents), scale.precision)
@@ -56,11 +83,15 @@ def _predictions(
     if missing:
         machine = context.cluster()
         chunks = ceil(len(documents) / CHUNK_DOCUMENTS)
-        pools = min(machine.gpus or min(machine.cpus, MAX_CPU_PREDICTORS), chunks) if scale.workers == "auto" else 1
+        pools = (
+            min(machine.gpus or min(max(1, int(machine.cpus)), MAX_CPU_PREDICTORS), chunks)
+            if scale.workers == "auto"
+            else 1
+        )
         memory = worker_memory(systems[missing[0]].card.architecture, scale)
         with predictors(place(scale, machine, pools, memory), scale.precision) as pool:
             for system in missing:
-                say(f"{system}: summarizing {len(documents):,} test documents")
+                say(f"{system}: summarizing {len(documents):,} documents")
                 records = predict(pool, systems[system].folder, documents)
                 note(system, None)  # so that an interruption cannot leave new records under the old fingerprint
                 write_records(files[system], records)

@@ -1,20 +1,26 @@
 """From prepared data to the run folder's models/: pretraining and fine-tuning."""
 
+from contextlib import closing
 from dataclasses import asdict, replace
 from math import ceil
+from pathlib import Path
 from typing import Any
 
 from bq.cluster.context import Context
+from bq.cluster.curve import Curve, quarter_steps
+from bq.cluster.monitor import Monitor
+from bq.cluster.prepare import Prepared
 from bq.cluster.resources import place, worker_memory
 from bq.cluster.training import train
 from bq.config import DecodeConfig, Method
 from bq.console import say
 from bq.data.objectives import parts
+from bq.data.shards import read_documents
 from bq.data.vocabulary import FILE as TOKENIZER
 from bq.data.vocabulary import Vocabulary
 from bq.model.saved import ModelCard, SavedModel
 from bq.model.start import Start, encoder_architecture
-from bq.storage import Manifest, file_digest, fingerprint, finished, read_manifest
+from bq.storage import file_digest, fingerprint, finished, read_manifest
 from bq.train.checkpoints import Checkpoints, best_of
 from bq.train.task import Schedule, Task, task_name
 
@@ -22,8 +28,8 @@ PRETRAINED = "pretrained"
 
 
 class Models:
-    def __init__(self, context: Context, data: Manifest) -> None:
-        self.context, self.job, self.folder, self.data = context, context.job, context.folder, data
+    def __init__(self, context: Context, prepared: Prepared) -> None:
+        self.context, self.job, self.folder, self.prepared = context, context.job, context.folder, prepared
         self.vocabulary = Vocabulary.load(self.folder.data)
         self.encoder = encoder_architecture(self.job.model, self.vocabulary)
 
@@ -42,55 +48,66 @@ class Models:
 
     def _decoding(self) -> DecodeConfig:
         """The job's settings, with lengths from the training summaries where it gives none."""
-        lengths = self.data["tokens"]["train"]["target"]  # they count the end token
+        lengths = self.prepared.finetuning.manifest["tokens"]["train"]["target"]  # they count the end token
         longest = min(ceil(1.25 * lengths["p99"]), self.encoder.positions)
         return DecodeConfig(min_tokens=lengths["p5"] - 1, max_tokens=longest).overridden(self.job.decode)
 
     def _obtain(self, method: Method | None, start: Start, systems: dict[str, DecodeConfig]) -> dict[str, SavedModel]:
         """The method's model folders, which differ in their decoding settings only."""
         tasks = [self._task(method, part, start) for part in parts(method or "plain")]
-        key = fingerprint([task.checkpoints.fingerprint for task in tasks])
-        stored = [manifest for system in systems if (manifest := finished(self.folder.model(system), key))]
-        if len(stored) == len(systems):
+        system, decode = next(iter(systems.items()))
+        card = ModelCard(
+            fingerprint=fingerprint([task.checkpoints.fingerprint for task in tasks]),
+            system=system,
+            method=method,
+            architecture=tasks[0].architecture,
+            max_source_tokens=self.job.model.max_source_tokens,
+            decode=decode,
+            training={},
+        )
+        stored = next((folder for folder in self.folder.known_models() if finished(folder, card.fingerprint)), None)
+        if stored:
             say(f"{method or 'pretrain'}: already done")
-            training = stored[0]["training"]
+            saved = SavedModel.open(stored)
+            card, weights = saved.card, {task.part: saved.weights_file(task.part) for task in tasks}
         else:
-            self._train([task for task in tasks if not task.is_finished()], method or "pretrain")
-            training = {task.part: self._record(task) for task in tasks}
-        models = {}
-        for system, decode in systems.items():
-            card = ModelCard(
-                fingerprint=key,
-                system=system,
-                method=method,
-                architecture=tasks[0].architecture,
-                max_source_tokens=self.job.model.max_source_tokens,
-                decode=decode,
-                training=training,
-            )
-            models[system] = self._store(card, tasks)
-        return models
+            with self.folder.training_lock(card.fingerprint):  # a sweep's other trials may want the same models
+                card = self._train(tasks, card)
+            weights = {task.part: task.checkpoints.file(card.training[task.part]["best_step"]) for task in tasks}
+        cards = (card.model_copy(update={"system": name, "decode": decode}) for name, decode in systems.items())
+        return {card.system: self._store(card, weights) for card in cards}
 
     def _task(self, method: Method | None, part: str, start: Start) -> Task:
         config = self.job.finetune if method else self.job.pretrain
-        schedule = Schedule.of(config, self.data, self.job.model.scratch)
+        folder, manifest = self.prepared.finetuning if method else self.prepared.pretraining
+        schedule = Schedule.of(config, manifest, self.job.model.scratch)
         encoder = self.encoder if method else replace(self.encoder, share_weights=True)  # there is no decoder yet
-        data = self.data["fingerprint"], file_digest(self.folder.data / TOKENIZER)
-        settings = config.model_dump(exclude={"methods"}), asdict(schedule), asdict(encoder), self.job.seed
+        data = manifest["fingerprint"], file_digest(folder / TOKENIZER)
+        settings = config.model_dump(exclude={"methods", "data"}), asdict(schedule), asdict(encoder), self.job.seed
         key = fingerprint(data, start.fingerprint, method, part, settings)
         checkpoints = Checkpoints(self.folder.checkpoints(task_name(method, part), key), key)
-        return Task(self.job, method, part, encoder, start, schedule, self.folder.data, checkpoints)
+        quarters = quarter_steps(schedule.steps) if method else ()
+        return Task(self.job, method, part, encoder, start, schedule, folder, checkpoints, quarters)
 
-    def _train(self, tasks: list[Task], stage: str) -> None:
-        if not tasks:
-            return
-        memory = worker_memory(tasks[0].architecture, self.job.scale)
-        placement = place(self.job.scale, self.context.cluster(), len(tasks), memory)
-        say(f"{stage}: {tasks[0].schedule.steps:,} steps of {tasks[0].schedule.batch_size} documents; {placement}")
-        for task in tasks:
-            if history := task.checkpoints.history():
-                say(f"{task.name}: resuming from step {history[-1]['step']:,}")
-        train(tasks, placement, self.folder.logs)
+    def _train(self, tasks: list[Task], card: ModelCard) -> ModelCard:
+        """Finish the tasks, and return the card with their records."""
+        rows, curve = self.job.evaluate.curve_rows, None
+        if card.method and rows:
+            folder = self.folder.checkpoints(f"{card.method}-rouge", card.fingerprint)
+            curve = Curve(folder, card, read_documents(self.folder.data, "validation", rows))
+        if left := [task for task in tasks if not task.is_finished()]:
+            memory, schedule = worker_memory(card.architecture, self.job.scale), left[0].schedule
+            placement = place(self.job.scale, self.context.cluster(), len(left), memory)
+            say(
+                f"{card.method or 'pretrain'}: {schedule.steps:,} steps of {schedule.batch_size} documents; {placement}"
+            )
+            for task in left:
+                if history := task.checkpoints.history():
+                    say(f"{task.name}: resuming from step {history[-1]['step']:,}")
+            with closing(Monitor(self.context, tasks, curve)) as monitor:
+                train(left, placement, self.folder.logs, curve, monitor)
+        training = {task.part: self._record(task) for task in tasks}
+        return card.model_copy(update={"training": training, "curve": curve.finish() if curve else []})
 
     def _record(self, task: Task) -> dict[str, Any]:
         history = task.checkpoints.history()
@@ -102,12 +119,12 @@ class Models:
             "job": self.job.model_dump(),
         }
 
-    def _store(self, card: ModelCard, tasks: list[Task]) -> SavedModel:
+    def _store(self, card: ModelCard, weights: dict[str, Path]) -> SavedModel:
         saved = SavedModel(self.folder.model(card.system), card)
         if finished(saved.folder, card.fingerprint):
             saved.write_card()
             return saved
         if read_manifest(saved.folder):
             say(f"{card.system}: the earlier model is kept in {self.folder.set_aside(card.system)}")
-        saved.write(self.vocabulary, {t.part: t.checkpoints.file(card.training[t.part]["best_step"]) for t in tasks})
+        saved.write(self.vocabulary, weights)
         return saved

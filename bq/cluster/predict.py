@@ -31,13 +31,14 @@ class Predictor:
         if model not in self.loaded:
             self.loaded.clear()
             self.loaded[model] = Summarizer.load(model, self.precision)
-        summaries = self.loaded[model]([document.text for document in documents])
+        summaries = self.loaded[model]([document.text for document in documents], views=True)
         return [summary.record(document.id) for document, summary in zip(documents, summaries, strict=True)]
 
 
 @contextmanager
 def predictors(placement: Placement, precision: Precision) -> Iterator[ActorPool]:
-    remote: Any = ray.remote(num_cpus=placement.cpus, num_gpus=placement.gpus)(Predictor)
+    # Without a strategy, a trial's actors would wait for room in the trial's own placement group, which has none.
+    remote: Any = ray.remote(num_cpus=placement.cpus, num_gpus=placement.gpus, scheduling_strategy="DEFAULT")(Predictor)
     actors = [remote.remote(placement.threads, precision) for _ in range(placement.concurrent * placement.workers)]
     try:
         yield ActorPool(actors)

@@ -1,6 +1,7 @@
 """How training runs share a machine or cluster. It needs no running Ray, so `bq inspect` can ask too."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import floor
 from typing import Self
@@ -8,7 +9,8 @@ from typing import Self
 import psutil
 import torch
 
-from bq.config import ScaleConfig
+from bq.config import Job, ScaleConfig
+from bq.data.objectives import parts
 from bq.errors import BqError
 from bq.model.transformer import Architecture
 from bq.model.weights import skeleton
@@ -20,7 +22,7 @@ MAX_WORKERS_PER_CPU = 4
 
 @dataclass(frozen=True)
 class Machine:
-    cpus: int
+    cpus: float  # a trial's share of a cluster need not be whole
     gpus: int
     memory: int
 
@@ -30,7 +32,7 @@ class Machine:
         return cls(cpus or 1, torch.cuda.device_count(), psutil.virtual_memory().total)
 
     def __str__(self) -> str:
-        return f"{self.cpus} CPUs, {self.gpus} GPUs and {self.memory / GIB:.0f} GiB"
+        return f"{self.cpus:g} CPUs, {self.gpus} GPUs and {self.memory / GIB:.0f} GiB"
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ def place(scale: ScaleConfig, machine: Machine, runs: int, memory: int) -> Place
         return Placement(concurrent, workers, min(1.0, cpu_share(machine.cpus, concurrent * workers)), 1)
     workers = 1 if scale.workers == "auto" else scale.workers
     if workers > MAX_WORKERS_PER_CPU * machine.cpus:
-        raise BqError(f"scale.workers is {workers}, and {machine.cpus} CPUs take {MAX_WORKERS_PER_CPU} each at most")
+        raise BqError(f"scale.workers is {workers}, and {machine.cpus:g} CPUs take {MAX_WORKERS_PER_CPU} each at most")
     if workers * memory > machine.memory:
         raise BqError(
             f"training needs about {workers * memory / GIB:.1f} GiB and there are {machine.memory / GIB:.1f}; "
@@ -76,6 +78,15 @@ def place(scale: ScaleConfig, machine: Machine, runs: int, memory: int) -> Place
     return Placement(concurrent, workers, cpu_share(machine.cpus, concurrent * workers), 0)
 
 
-def cpu_share(cpus: int, workers: int) -> float:
+def concurrent_trials(jobs: Sequence[Job], machine: Machine, memory: int) -> int:
+    """How many of these jobs can train at once, each with an equal share. `memory` is for one CPU worker."""
+    views = max(len(parts(method)) for job in jobs for method in job.finetune.methods)
+    workers = max(1 if job.scale.workers == "auto" else job.scale.workers for job in jobs)
+    if machine.gpus:
+        return max(1, machine.gpus // workers)
+    return max(1, min(int(machine.cpus) // workers, int(0.8 * machine.memory) // (views * workers * memory)))
+
+
+def cpu_share(cpus: float, workers: int) -> float:
     """Ray takes fractions of one CPU, and whole numbers above that."""
     return cpus // workers or floor(100 * cpus / workers) / 100

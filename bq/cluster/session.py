@@ -18,13 +18,15 @@ from unittest import mock
 
 import psutil
 import ray
-import ray.data  # this and ray.train set up their loggers on import
+import ray.data  # this and the next two set up their loggers on import
 import ray.train
+import ray.tune
 from ray._private import auto_init_hook, ray_constants, worker
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from bq.cluster.resources import Machine
 from bq.console import say
+from bq.errors import BqError
 
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 LOCAL_ENVIRONMENT = {
@@ -39,10 +41,12 @@ LOCAL_ENVIRONMENT = {
     # Both are 0.1 s otherwise. On a few cores, each wake-up stalls all threads of a model at their next barrier.
     "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.5",
     "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "2000",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # bq keeps its own records
     "THP_MEM_ALLOC_ENABLE": "1",  # torch allocates large tensors in huge pages, which spares a CPU many page faults
 }
 # One token for the whole process, since Ray's client library keeps the first that it reads.
 TOKEN = secrets.token_hex(32)
+METRICS_PORT = "BQ_METRICS_PORT"
 
 
 @contextmanager
@@ -80,7 +84,7 @@ def _local_ray(logs: Path) -> Iterator[None]:
     parent = os.environ.get("RAY_TMPDIR") or ("/tmp" if len(tempfile.gettempdir()) > 20 else None)
     with (
         tempfile.TemporaryDirectory(prefix="bq", dir=parent, ignore_cleanup_errors=True) as home,
-        mock.patch.dict(os.environ, LOCAL_ENVIRONMENT | {"RAY_AUTH_TOKEN": TOKEN}),
+        mock.patch.dict(os.environ, LOCAL_ENVIRONMENT | _token()),
         # Ray reads these two from the environment on import, which may have happened already.
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
         mock.patch.object(auto_init_hook, "enable_auto_connect", False),
@@ -99,6 +103,20 @@ def _local_ray(logs: Path) -> Iterator[None]:
                 shutil.copytree(Path(home) / "session_latest" / "logs", logs)
 
 
+def _token() -> dict[str, str]:
+    """The user's own token, which Prometheus can then be given too, or else a random one."""
+    return (
+        {} if os.environ.get("RAY_AUTH_TOKEN") or os.environ.get("RAY_AUTH_TOKEN_PATH") else {"RAY_AUTH_TOKEN": TOKEN}
+    )
+
+
+def _metrics_port() -> int | None:
+    port = os.environ.get(METRICS_PORT)
+    if port and not (port.isdecimal() and 0 < int(port) < 2**16):
+        raise BqError(f"{METRICS_PORT} is {port!r}, which is not a port")
+    return int(port) if port else None
+
+
 def _start(home: Path) -> None:
     # Even with usage statistics off, a head probes cloud metadata addresses unless its HOME has this file.
     (home / "ray_bootstrap_config.yaml").write_text("cluster_name: local\nprovider: {type: local}\n")
@@ -109,6 +127,7 @@ def _start(home: Path) -> None:
             log_to_driver=False,
             configure_logging=False,
             object_store_memory=2**28,  # data and weights travel through storage
+            _metrics_export_port=_metrics_port(),
             _temp_dir=str(home),
         )
 
@@ -130,7 +149,7 @@ def _log_to_file(path: Path) -> Iterator[logging.Handler]:
         stack.callback(handler.close)
         stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", module=r"ray\.")
-        for name in ("ray", "ray.data", "ray.train", "ray.serve"):
+        for name in ("ray", "ray.data", "ray.train", "ray.tune", "ray.serve"):
             stack.enter_context(mock.patch.multiple(logging.getLogger(name), handlers=[handler], propagate=False))
         # The raylet's warnings bypass both logging and `log_to_driver`.
         stack.enter_context(mock.patch.object(worker, "print_to_stdstream", _log_lines))

@@ -1,7 +1,7 @@
 """Run training tasks as concurrent Ray Train runs, each of whose workers wraps the ordinary loop."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from ray.util.queue import Queue
 
+from bq.cluster.curve import Curve, Sampled
 from bq.cluster.resources import Placement
 from bq.errors import BqError
 from bq.model.hardware import Hardware
@@ -28,26 +29,35 @@ class WorkersJoinThemselves(TorchConfig):
         return Backend
 
 
-def train(tasks: Sequence[Task], placement: Placement, logs: Path) -> None:
+def train(
+    tasks: Sequence[Task],
+    placement: Placement,
+    logs: Path,
+    curve: Curve | None,
+    monitor: Callable[[Progress | Sampled], None],
+) -> None:
     """A run that fails does not stop the others, whose checkpoints a rerun then reuses."""
+    logs.mkdir(parents=True, exist_ok=True)
     queue = Queue(actor_options={"num_cpus": 0})
     with ThreadPoolExecutor(placement.concurrent) as pool, ProgressBars() as bars:
         try:
-            runs = [pool.submit(_fit, task, placement, queue, logs) for task in tasks]
+            runs = [pool.submit(_fit, task, placement, queue, logs, curve) for task in tasks]
             pending = True
             while pending:
                 pending = bool(wait(runs, timeout=0.25).not_done)
-                for progress in queue.get_nowait_batch(queue.size()):
-                    bars.show(progress)
+                for news in queue.get_nowait_batch(queue.size()):
+                    if isinstance(news, Progress):
+                        bars.show(news)
+                    monitor(news)
         finally:
-            # After Ctrl-C this ends the runs too: each fails at its next report.
+            # After Ctrl-C or an error in `monitor`, this ends the runs too: each fails at its next report.
             pool.shutdown(wait=False, cancel_futures=True)
             queue.shutdown(force=True)
     for run in runs:
         run.result()
 
 
-def _fit(task: Task, placement: Placement, queue: Queue, logs: Path) -> None:
+def _fit(task: Task, placement: Placement, queue: Queue, logs: Path, curve: Curve | None) -> None:
     scaling = ray.train.ScalingConfig(
         num_workers=placement.workers,
         use_gpu=bool(placement.gpus),
@@ -57,7 +67,13 @@ def _fit(task: Task, placement: Placement, queue: Queue, logs: Path) -> None:
     with tempfile.TemporaryDirectory(dir=logs, prefix=".train-", ignore_cleanup_errors=True) as state:
         trainer = TorchTrainer(
             _work,
-            train_loop_config={"task": task, "threads": placement.threads, "queue": queue, "state": Path(state)},
+            train_loop_config={
+                "task": task,
+                "threads": placement.threads,
+                "queue": queue,
+                "state": Path(state),
+                "curve": curve,
+            },
             torch_config=WorkersJoinThemselves(),
             scaling_config=scaling,
             run_config=ray.train.RunConfig(name=f"{task.job.name}-{task.name}", storage_path=state),
@@ -77,7 +93,7 @@ def _explained(task: Task, cause: BaseException, logs: Path) -> BqError:
 
 
 def _work(config: dict[str, Any]) -> None:
-    task: Task = config["task"]
+    task, curve = config["task"], config["curve"]
     torch.set_num_threads(config["threads"])
     context, hardware = ray.train.get_context(), Hardware.choose(task.job.scale.precision, get_device())
     rank, ranks = context.get_world_rank(), context.get_world_size()
@@ -89,6 +105,12 @@ def _work(config: dict[str, Any]) -> None:
     def report(progress: Progress) -> None:
         if rank == 0:
             config["queue"].put(progress)
+            if (
+                curve
+                and progress.step in task.scored_steps
+                and (sampled := curve.contribute(task, progress.step, hardware))
+            ):
+                config["queue"].put(sampled)
         if progress.validation:
             ray.train.report(dict(progress.validation))
 

@@ -47,12 +47,12 @@ class BatchPlan:
     def _share(self, examples: Sequence[Example], rng: np.random.Generator) -> Step:
         # Every rank draws the whole step, so each knows the global label counts without communicating.
         samples: list[Sample] = []
-        weights: list[float] = []
-        for objective in self.objectives:
+        weights: list[NDArray[np.float64]] = []
+        for objective, column in zip(self.objectives, np.eye(len(self.objectives)), strict=True):
             drawn = [sample for example in examples for sample in objective(example, rng)]
             labels = sum(int(np.count_nonzero(sample.labels != IGNORE)) for sample in drawn)
             samples += drawn
-            weights += [1 / (max(labels, 1) * len(self.objectives))] * len(drawn)
+            weights += [column / (max(labels, 1) * len(self.objectives))] * len(drawn)
         sizes = [len(s.source) + (0 if s.decoder_input is None else len(s.decoder_input)) for s in samples]
         # ZeRO needs the same number of passes on every rank; one with nothing to do repeats a sample without weight.
         passes = min(ceil(sum(sizes) / (self.ranks * self.micro_batch_tokens)), ceil(len(samples) / self.ranks))
@@ -61,7 +61,9 @@ class BatchPlan:
             longest_first[start :: passes * self.ranks] for start in range(self.rank, passes * self.ranks, self.ranks)
         ]
         batches = [
-            pack([samples[i] for i in group], [weights[i] for i in group]) if len(group) else pack(samples[:1], [0.0])
+            pack([samples[i] for i in group], [weights[i] for i in group])
+            if len(group)
+            else pack(samples[:1], [0 * weights[0]])
             for group in groups
         ]
         return Step(batches, sum(sizes))

@@ -26,6 +26,7 @@ class Columns:
     document: str | None = None
     summary: str | None = None
     needed: tuple[str, ...] = ("document", "summary")
+    wanted: tuple[str, ...] = ()  # taken if exactly one column fits
 
     def matches(self, names: Iterable[str]) -> int:
         """How many of the needed roles these names could fill."""
@@ -39,7 +40,8 @@ class Columns:
             if len(candidates) != 1:
                 raise BqError(self._explain(role, candidates, sample, path))
             found[role] = candidates[0]
-        return found
+        optional = {role: self._candidates(role, list(sample)) for role in self.wanted}
+        return {role: names[0] for role, names in optional.items() if len(names) == 1} | found
 
     def _candidates(self, role: str, names: list[str]) -> list[str]:
         given: str | None = getattr(self, role, None)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from bq.data.objectives import IGNORE, Sample
 from bq.data.vocabulary import Ids
@@ -36,17 +36,17 @@ class Batch:
     target: Packed | None
     labelled: NDArray[np.int64]  # [labels], indices into the target, or into the source if there is none
     labels: NDArray[np.int64]  # [labels]
-    weights: NDArray[np.float32]  # [labels]
+    weights: NDArray[np.float32]  # [labels], or [labels, objectives] to keep their losses apart
 
 
-def pack(samples: Sequence[Sample], weights: Sequence[float]) -> Batch:
+def pack(samples: Sequence[Sample], weights: ArrayLike) -> Batch:
     """`weights` has, for each sample, the weight of each of its labels in the summed loss."""
     inputs = [sample.decoder_input for sample in samples if sample.decoder_input is not None]
     labels = np.concatenate([sample.labels for sample in samples], dtype=np.int64)
-    spread = np.repeat(np.array(weights, dtype=np.float32), [len(sample.labels) for sample in samples])
+    spread = np.repeat(np.array(weights, dtype=np.float32), [len(sample.labels) for sample in samples], 0)
     labelled = np.flatnonzero(labels != IGNORE)
     if not len(labelled):  # one weightless label, so that every rank has a gradient for every parameter
-        labelled, labels, spread = np.array([0]), np.array([0]), np.zeros(1, dtype=np.float32)
+        labelled, labels, spread = np.array([0]), np.array([0]), 0 * spread[:1]
     source = Packed.of([sample.source for sample in samples])
     return Batch(source, Packed.of(inputs) if inputs else None, labelled, labels[labelled], spread[labelled])
 
@@ -58,7 +58,8 @@ def pad(batch: Batch) -> Batch:
     source, target = _pad(batch.source, added, steps=16), batch.target and _pad(batch.target, added, steps=4)
     labels = len(target.ids) if target else _round_up(len(batch.labels), steps=4)
     room = 0, labels - len(batch.labels)
-    return Batch(source, target, np.pad(batch.labelled, room), np.pad(batch.labels, room), np.pad(batch.weights, room))
+    weights = np.pad(batch.weights, [room, (0, 0)][: batch.weights.ndim])
+    return Batch(source, target, np.pad(batch.labelled, room), np.pad(batch.labels, room), weights)
 
 
 def _pad(packed: Packed, sequences: int, steps: int) -> Packed:

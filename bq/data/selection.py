@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bq.config import DataConfig
+from bq.config import DataConfig, Job
+from bq.console import say
 from bq.data.columns import Columns
 from bq.data.corpus import SPLITS, Corpus, Document, Split
 from bq.data.limits import MAX_CHARACTERS
@@ -18,6 +19,8 @@ from bq.data.readers import Row
 from bq.errors import BqError
 
 LEAKED = "document also in an earlier split"
+HELD_OUT = "held out for fine-tuning"
+OTHER_HALF = "in the other half"
 OVER_LIMIT = "over data.limit"
 
 
@@ -28,6 +31,7 @@ class Selection:
     words: NDArray[np.int64]  # [rows, 2]: the length of its document and of its summary
     duplicates: int
     digest: str
+    held_out: NDArray[np.uint64]  # the hashes of its validation and test documents
 
     def documents(self) -> Iterator[tuple[Split, Document]]:
         for fate, (_, id, row) in zip(self.fates, self.corpus.all_rows(), strict=True):
@@ -72,8 +76,27 @@ def describe_counts(counts: dict[str, Any]) -> str:
     return kept + (f"; {counts['duplicates']:,} repeat a document" if counts["duplicates"] else "")
 
 
-def select(config: DataConfig) -> Selection:
-    """Read the corpus once, keeping a few numbers for each row."""
+@dataclass(frozen=True)
+class Corpora:
+    finetuning: Selection
+    pretraining: Selection | None  # None: the same rows
+
+    @classmethod
+    def of(cls, job: Job) -> Self:
+        main, other = select(job.data), job.pretrain_data()
+        corpora = cls(main, select(other, main.held_out) if other else None)
+        for selection in filter(None, (main, corpora.pretraining)):
+            selection.require_splits()
+        return corpora
+
+    def describe(self) -> None:
+        for name, selection in (("data", self.finetuning), ("pretrain.data", self.pretraining)):
+            if selection:
+                say(f"{name}: {describe_counts(selection.counts())}")
+
+
+def select(config: DataConfig, unseen: NDArray[np.uint64] | None = None) -> Selection:
+    """Read the corpus once, keeping a few numbers for each row. Documents with `unseen` hashes are not trained on."""
     corpus = Corpus.open(config.path, Columns(config.document, config.summary))
     content = hashlib.sha256()
     verdicts, hashes, words = [], [], []
@@ -92,12 +115,17 @@ def select(config: DataConfig) -> Selection:
         _hold_out(fates, keys, "test", config.test_share)
     if "validation" not in corpus.files:
         _hold_out(fates, ~keys, "validation", config.validation_share)  # the other end of the hashes' range
+    held_out = keys[np.isin(fates, SPLITS[1:])]
+    if unseen is not None:
+        fates[(fates == "train") & np.isin(keys, unseen)] = HELD_OUT
+    if config.half:
+        fates[(fates == "train") & (keys % 2 == (config.half == "first"))] = OTHER_HALF
     if config.limit:
         for split in SPLITS:
             fates[np.flatnonzero(fates == split)[config.limit :]] = OVER_LIMIT
     content.update("\0".join(fates).encode())
     duplicates = int(usable.sum()) - len(np.unique(keys[usable]))
-    return Selection(corpus, fates, np.array(words), duplicates, content.hexdigest())
+    return Selection(corpus, fates, np.array(words), duplicates, content.hexdigest(), held_out)
 
 
 def _fault(row: Row, words: int, max_words: int | None) -> str | None:

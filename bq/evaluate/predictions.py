@@ -1,14 +1,13 @@
 """Files of summaries: writing them, and pairing any system's with their references."""
 
 import json
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from bq.console import say
 from bq.data.columns import Columns
-from bq.data.corpus import Corpus
+from bq.data.corpus import Corpus, Document
 from bq.data.readers import READERS, Row
 from bq.data.text import read_text
 from bq.errors import BqError
@@ -33,9 +32,31 @@ def read_records(path: Path) -> list[Record]:
 
 
 def paired(predictions: str, references: str, column: str | None = None) -> tuple[list[str], list[str]]:
+    summaries, documents = _paired(predictions, references, Columns(summary=column, needed=("summary",)))
+    return summaries, [document.summary for document in documents]
+
+
+def paired_systems(
+    files: Sequence[str], references: str, columns: Columns
+) -> tuple[list[Document], dict[str, list[Record]]]:
+    """Several systems' summaries of the same documents. Each system is named after its file."""
+    names = [Path(file).stem for file in files]
+    systems: dict[str, list[Record]] = {}
+    documents: list[Document] = []
+    for file, name in zip(files, names if len(set(names)) == len(names) else files, strict=True):
+        summaries, own = _paired(file, references, columns)
+        documents = documents or own
+        if sorted(own) != sorted(documents):
+            raise BqError(f"{file} and {files[0]} do not summarize the same documents, so they cannot be compared")
+        by_document = dict(zip(own, summaries, strict=True))
+        ordered = summaries if own == documents else [by_document[document] for document in documents]
+        systems[name] = [{"summary": summary} for summary in ordered]
+    return documents, systems
+
+
+def _paired(predictions: str, references: str, columns: Columns) -> tuple[list[str], list[Document]]:
     """Pair by id where the predictions have ids of the references, and otherwise by order."""
-    columns = Columns(needed=("summary",))
-    ours, theirs = _summaries(predictions, columns), _summaries(references, replace(columns, summary=column))
+    ours, theirs = _summaries(predictions, Columns(needed=("summary",))), _summaries(references, columns)
     ours, theirs = _trimmed(ours, len(theirs)), _trimmed(theirs, len(ours))
     ids, their_ids = [row.id for row in ours], [row.id or str(number) for number, row in enumerate(theirs, 1)]
     both_have_ids = all(ids) and all(row.id for row in theirs)
@@ -49,7 +70,11 @@ def paired(predictions: str, references: str, column: str | None = None) -> tupl
         raise BqError(f"{stray.where} has the id {stray.id!r}, which {references} lacks")
     elif len(ours) != len(theirs):
         raise BqError(f"{predictions} has {len(ours):,} summaries and {references} has {len(theirs):,}")
-    pairs = [(our.summary, their.summary) for our, their in zip(ours, theirs, strict=True) if their.summary]
+    pairs = [
+        (our.summary, Document(their.id or their.where, their.document, their.summary))
+        for our, their in zip(ours, theirs, strict=True)
+        if their.summary
+    ]
     if unpredicted := len(their_ids) - len(ours):
         say(f"{unpredicted:,} of the {len(their_ids):,} references have no prediction, and are left out")
     if len(pairs) < len(ours):

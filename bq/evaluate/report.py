@@ -1,80 +1,108 @@
-"""Score systems side by side, and print the result."""
+"""Score systems side by side."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from bq.console import out, print_texts, shorten, table
+import numpy as np
+
 from bq.data.corpus import Document
-from bq.evaluate.baselines import leads
+from bq.data.shards import describe
+from bq.evaluate.baselines import leads, oracle
 from bq.evaluate.predictions import Record
-from bq.evaluate.rouge import score
+from bq.evaluate.rouge import METRICS, score_each, summarize_scores
+from bq.evaluate.significance import in_words, paired_comparison
 
 SAMPLES = 3
 SHOWN = {"rouge1": "ROUGE-1", "rouge2": "ROUGE-2", "rougeL": "ROUGE-L", "rougeLsum": "Lsum"}
+EXAMPLE_CHARACTERS = 5000  # of an example's document
+ORACLE = "oracle"
 
 Report = dict[str, Any]
 
 
 def compare(documents: Sequence[Document], predictions: Mapping[str, Sequence[Record]]) -> Report:
-    """`predictions` has, for each system, a record for each document."""
+    """`predictions` has, for each system, a record for each document. The baseline is `plain`, or else the first."""
     references = [document.summary for document in documents]
-    systems = {
-        system: score([record["summary"] for record in records], references) | {"outputs": _outputs(records)}
-        for system, records in predictions.items()
+    each = {name: score_each([row["summary"] for row in rows], references) for name, rows in predictions.items()}
+    first = next(iter(predictions))
+    baseline = "plain" if "plain" in predictions else first
+    systems = {}
+    for system, records in predictions.items():
+        systems[system] = summarize_scores(each[system], references) | {"outputs": _outputs(records)}
+        if system not in (baseline, ORACLE):
+            comparisons = paired_comparison(each[system][..., -1], each[baseline][..., -1])
+            systems[system]["versus_baseline"] = dict(zip(METRICS, comparisons, strict=True))
+
+    def example(row: int) -> dict[str, Any]:
+        return {
+            "id": documents[row].id,
+            "document": documents[row].text[:EXAMPLE_CHARACTERS],
+            "reference": references[row],
+            "summaries": {system: records[row]["summary"] for system, records in predictions.items()},
+            "rouge2": {system: scores[row, METRICS.index("rouge2"), -1] for system, scores in each.items()},
+            "views": {system: rows[row]["views"] for system, rows in predictions.items() if "views" in rows[row]},
+        }
+
+    order = np.argsort(each[first][..., -1].mean(1), kind="stable").tolist()
+    return {
+        "documents": len(documents),
+        "baseline": baseline,
+        "systems": systems,
+        "reference_words": _words(references),
+        "samples": [example(row) for row in range(min(SAMPLES, len(documents)))],
+        "examples": {"best": example(order[-1]), "median": example(order[len(order) // 2]), "worst": example(order[0])},
     }
-    samples = [
-        {"id": document.id, "document": document.text, "reference": document.summary}
-        | {"summaries": {system: records[row]["summary"] for system, records in predictions.items()}}
-        for row, document in enumerate(documents[:SAMPLES])
-    ]
-    return {"documents": len(documents), "systems": systems, "samples": samples}
 
 
-def beside_leads(documents: Sequence[Document], system: str, records: Sequence[Record]) -> Report:
-    baselines = {f"lead-{length}": as_records(documents, lead) for length, lead in leads(documents, (1, 2, 3)).items()}
-    return compare(documents, {system: records, **baselines})
+def beside_baselines(documents: Sequence[Document], predictions: Mapping[str, Sequence[Record]]) -> Report:
+    """Where there is no validation split to choose a lead's length on. Without the documents' text, there are none."""
+    if not any(document.text for document in documents):
+        return compare(documents, predictions)
+    baselines = {f"lead-{length}": lead for length, lead in leads(documents, (1, 2, 3)).items()}
+    baselines[ORACLE] = list(map(oracle, documents))
+    added = {name: as_records(documents, texts) for name, texts in baselines.items() if name not in predictions}
+    return compare(documents, {**predictions, **added})
 
 
 def as_records(documents: Sequence[Document], summaries: Sequence[str]) -> list[Record]:
     return [{"id": document.id, "summary": summary} for document, summary in zip(documents, summaries, strict=True)]
 
 
-def _outputs(records: Sequence[Record]) -> dict[str, float]:
+def _words(texts: Sequence[str]) -> dict[str, Any]:
+    return describe(np.array([len(text.split()) for text in texts]))
+
+
+def _outputs(records: Sequence[Record]) -> dict[str, Any]:
     """What ROUGE hides: a collapsed encoder writes one summary for everything, and a low limit cuts sentences."""
     summaries = [record["summary"] for record in records]
     return {
-        "mean_words": fmean(len(summary.split()) for summary in summaries),
+        "words": _words(summaries),
         "distinct_share": len(set(summaries)) / len(summaries),
+        "repeating_share": fmean(map(_repeats_itself, summaries)),
         "empty_share": fmean(not summary for summary in summaries),
         "cut_off_share": fmean(record.get("finish_reason") == "length" for record in records),
         "documents_cut_share": fmean(record.get("tokens_dropped", 0) > 0 for record in records),
     }
 
 
-def print_samples(report: Report) -> None:
-    for sample in report["samples"]:
-        summaries = {system: shorten(summary, 600) for system, summary in sample["summaries"].items()}
-        print_texts({"document": shorten(sample["document"]), "reference": sample["reference"]} | summaries)
-        out.print()
+def _repeats_itself(summary: str) -> bool:
+    """Whether a run of three words occurs twice."""
+    words = summary.casefold().split()
+    return max(Counter(zip(words, words[1:], words[2:], strict=False)).values(), default=0) > 1
 
 
-def print_systems(report: Report) -> None:
-    scores = table("F1", *SHOWN.values(), "words", "unique", "cut off")
-    for system, result in report["systems"].items():
-        outputs = result["outputs"]
-        shares = (f"{outputs[key]:.0%}" for key in ("distinct_share", "cut_off_share"))
-        scores.add_row(system, *(f"{result[m]['f1']:.2f}" for m in SHOWN), f"{outputs['mean_words']:.0f}", *shares)
-    out.print(scores)
-    cut = max(result["outputs"]["documents_cut_share"] for result in report["systems"].values())
-    out.print(f"\n{report['documents']:,} documents" + (f"; {cut:.0%} were longer than the model reads" if cut else ""))
+def verdicts(report: Report) -> list[str]:
+    """In words, how each system's ROUGE-2 compares with the baseline's."""
+    return [
+        in_words(system, report["baseline"], "ROUGE-2", result["versus_baseline"]["rouge2"])
+        for system, result in report["systems"].items()
+        if "versus_baseline" in result
+    ]
 
 
-def print_scores(scores: Mapping[str, Any]) -> None:
-    rows = table("", "precision", "recall", "F1", "F1, 95% interval")
-    for metric, figures in scores.items():
-        if isinstance(figures, dict):
-            *means, (low, high) = figures.values()
-            rows.add_row(metric, *(f"{mean:.2f}" for mean in means), f"{low:.2f} to {high:.2f}")
-    out.print(rows)
-    out.print(f"\n{scores['documents']:,} pairs; {scores['signature']}")
+def f1_of(report: Report) -> dict[str, dict[str, float]]:
+    """Each trained system's F1 for each metric."""
+    trained = {system: result for system, result in report["systems"].items() if "training" in result}
+    return {system: {metric: result[metric]["f1"] for metric in METRICS} for system, result in trained.items()}

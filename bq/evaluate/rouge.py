@@ -10,10 +10,10 @@ import numpy as np
 import regex
 from numpy.typing import NDArray
 from rouge_score import rouge_scorer, tokenizers
-from scipy.stats import bootstrap
 
 from bq.data.language import sentences
 from bq.errors import BqError
+from bq.evaluate.significance import intervals
 
 METRICS = ("rouge1", "rouge2", "rouge3", "rougeL", "rougeLsum")
 FIGURES = ("precision", "recall", "f1")
@@ -44,8 +44,13 @@ class UnicodeWords:
 
 
 @cache
+def tokenizer(latin: bool) -> StemmedWords | UnicodeWords:
+    return StemmedWords() if latin else UnicodeWords()
+
+
+@cache
 def _scorer(latin: bool) -> rouge_scorer.RougeScorer:
-    return rouge_scorer.RougeScorer(METRICS, tokenizer=StemmedWords() if latin else UnicodeWords())
+    return rouge_scorer.RougeScorer(METRICS, tokenizer=tokenizer(latin))
 
 
 def is_latin(text: str) -> bool:
@@ -75,20 +80,18 @@ def score_each(predictions: Sequence[str], references: Sequence[str]) -> NDArray
 
 def score(predictions: Sequence[str], references: Sequence[str]) -> dict[str, Any]:
     """Each metric's mean precision, recall and F1, with a 95% interval for the F1."""
-    each = score_each(predictions, references)
+    return summarize_scores(score_each(predictions, references), references)
+
+
+def summarize_scores(each: NDArray[np.float64], references: Sequence[str]) -> dict[str, Any]:
     scores: dict[str, Any] = {
         metric: dict(zip(FIGURES, means, strict=True)) | {"f1_interval": interval}
-        for metric, means, interval in zip(METRICS, each.mean(0).tolist(), _intervals(each[..., -1]), strict=True)
+        for metric, means, interval in zip(METRICS, each.mean(0).tolist(), intervals(each[..., -1]), strict=True)
     }
     others = sum(not is_latin(reference) for reference in references)
     signature = f"rouge-score:{version('rouge-score')}|stem:yes|lsum:lines|mean|non-latin-pairs:{others}"
     return scores | {"documents": len(each), "signature": signature}
 
 
-def _intervals(values: NDArray[np.float64]) -> list[list[float]]:
-    if len(values) == 1:
-        return [[value, value] for value in values[0].tolist()]
-    result = bootstrap(
-        (values,), np.mean, n_resamples=1000, batch=50, method="percentile", rng=np.random.default_rng(0)
-    )
-    return np.stack(result.confidence_interval, 1).tolist()
+def mean_f1(predictions: Sequence[str], references: Sequence[str]) -> dict[str, float]:
+    return dict(zip(METRICS, score_each(predictions, references)[..., -1].mean(0).tolist(), strict=True))

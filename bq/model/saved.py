@@ -1,6 +1,5 @@
 """A model folder: a manifest, a tokenizer, and a safetensors file for each of the system's models."""
 
-import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,12 +9,12 @@ from pydantic import BaseModel
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
-from bq.config import DecodeConfig, Method
+from bq.config import DecodeConfig, Method, load_job
 from bq.data.vocabulary import Vocabulary
 from bq.errors import BqError
 from bq.model.transformer import Architecture, Transformer
 from bq.model.weights import Weights, build
-from bq.storage import RunFolder, commit, local_path, read_manifest
+from bq.storage import RunFolder, commit, link, local_path, read_manifest
 
 
 class Conventions(BaseModel, frozen=True):
@@ -37,6 +36,7 @@ class ModelCard(BaseModel, frozen=True):
     max_source_tokens: int
     decode: DecodeConfig
     training: dict[str, dict[str, Any]]  # for each model, its settings and its validation losses
+    curve: list[dict[str, float]] = []  # validation ROUGE during training
     conventions: Conventions | None = None
 
 
@@ -47,13 +47,17 @@ class SavedModel:
 
     @classmethod
     def open(cls, location: str | Path) -> Self:
-        """A model folder, or a run folder, which stands for its first system: `dadu` if it has that."""
+        """A model folder, or a run folder or its job file, which stands for its first system: `dadu` if it has that."""
         folder = local_path(location)
+        if folder.suffix.lower() in (".yaml", ".yml") and folder.is_file():
+            job = load_job(folder)
+            return cls.open(local_path(job.storage) / job.name)
         manifest = read_manifest(folder)
         if manifest and manifest["kind"] == "run":
             models = [RunFolder(folder).model(system) for system in manifest["systems"]]
             if not read_manifest(models[0]):
-                ready = "".join(f", or name {model}" for model in models if read_manifest(model))
+                others = [*filter(read_manifest, models), *RunFolder(folder).sweep.glob("best.yaml")]
+                ready = "".join(f", or name {other}" for other in others)
                 raise BqError(f"{folder} has no trained {models[0].name} model yet; finish it with `bq run`{ready}")
             return cls.open(models[0])
         if not manifest or manifest["kind"] != "model":
@@ -71,7 +75,7 @@ class SavedModel:
         self.folder.mkdir(parents=True, exist_ok=True)
         vocabulary.save(self.folder)
         for part, file in weights.items():
-            shutil.copyfile(file, self.weights_file(part))
+            link(file, self.weights_file(part))
         self.write_card()
 
     def write_card(self) -> None:

@@ -112,13 +112,13 @@ class Transformer(nn.Module):
         return self.embedding_norm.weight.device
 
     def forward(self, batch: Batch) -> Tensor:
-        """The weighted sum of the losses at the labelled positions."""
+        """The weighted sum of the losses at the labelled positions, for each column of the weights."""
         x = self.encode(batch.source)
         if batch.target is not None:
             x = self.decode(batch.target, x, batch.source)
         logits = self.head(x.index_select(0, self.tensor(batch.labelled)))
         losses = cross_entropy(logits.float(), self.tensor(batch.labels), reduction="none")
-        return (losses * self.tensor(batch.weights)).sum()
+        return (losses * self.tensor(batch.weights).movedim(0, -1)).sum(-1)
 
     def embed(self, ids: Tensor, positions: Tensor, decoder: bool) -> Tensor:
         x = self.tokens(ids) + (self.decoder_positions if decoder else self.positions)(positions)

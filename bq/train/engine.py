@@ -19,9 +19,10 @@ class Engine(Protocol):
     """Every rank must call each method together."""
 
     optimizer: torch.optim.Optimizer
+    gradient_norm: Tensor | float  # of the latest step, before clipping
 
     def step(self, batches: Sequence[Batch]) -> Tensor:
-        """Update the weights from the summed losses of all ranks, and return this rank's part of that sum."""
+        """Update the weights from the summed losses of all ranks, and return this rank's part of each objective's."""
 
     def loss(self, batch: Batch) -> Tensor: ...
 
@@ -56,20 +57,21 @@ class TorchEngine:
 
     def __init__(self, model: Transformer, optimizer: torch.optim.Optimizer, hardware: Hardware) -> None:
         self.model, self.optimizer, self.hardware = model, optimizer, hardware
-        self._total = torch.zeros((), device=hardware.device)
+        self.gradient_norm: Tensor | float = 0.0
+        self._total = torch.zeros(0, device=hardware.device)
 
     def step(self, batches: Sequence[Batch]) -> Tensor:
-        self._total.zero_()
+        self._total.resize_(batches[0].weights.shape[1:]).zero_()  # the same tensor in every step
         for batch in batches:
             self.accumulate(batch)
-        torch.nn.utils.clip_grad_norm_(self.model.parameters(), MAX_GRADIENT_NORM)
+        self.gradient_norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), MAX_GRADIENT_NORM)
         self.optimizer.step()
         self.clear_gradients()
         return self._total.clone()
 
     def accumulate(self, batch: Batch) -> None:
         loss = self.loss(batch)
-        loss.backward()
+        loss.sum().backward()
         self._total += loss.detach()
 
     def clear_gradients(self) -> None:

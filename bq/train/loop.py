@@ -1,6 +1,5 @@
 """The training loop, for every objective, engine and number of workers. It runs with or without Ray."""
 
-import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -41,7 +40,8 @@ class Trainer:
         self.examples = Examples(task.data, "train")
         self.held_out = Examples(task.data, "validation")[: task.config.validation_rows]
         micro_batch_tokens = job.scale.micro_batch_tokens or MICRO_BATCH_TOKENS[hardware.device.type]
-        objectives = task.objectives(Vocabulary.load(task.data))
+        self.objectives = task.objectives(Vocabulary.load(task.data))
+        objectives = list(self.objectives.values())
         self.plan = BatchPlan(objectives, task.schedule.batch_size, job.seed, micro_batch_tokens, self.rank, ranks)
         self.history = task.checkpoints.history()
         self.step = self.history[-1]["step"] if self.history else 0
@@ -59,15 +59,13 @@ class Trainer:
         since_validation: list[float] = []
         while self.step < steps:
             losses, speed = self._take_steps()
-            since_validation += losses
+            since_validation += losses.sum(1).tolist()
             validation = None
             if self._validation_is_due():
                 validation = self._validate_and_save(fmean(since_validation), started)
                 since_validation.clear()
             left = (time.monotonic() - first_time) * (steps - self.step) / (self.step - first_step)
-            report(
-                Progress(self.task.name, str(self.hardware), self.step, steps, fmean(losses), speed, left, validation)
-            )
+            report(self._progress(losses, speed, left, validation))
 
     @torch.no_grad()
     def validate(self, examples: Sequence[Example]) -> float:
@@ -76,7 +74,16 @@ class Trainer:
         with torch.compiler.set_stance("force_eager") if self.hardware.flash else nullcontext():
             losses = [self.engine.loss(batch) for batch in self.plan.validation_batches(examples)]
         self.model.train()
-        return sum(self._over_ranks(losses))
+        return float(self._over_ranks(losses).sum())
+
+    def _progress(self, losses: Tensor, speed: float, left: float, validation: Validation | None) -> Progress:
+        task, step = self.task, self.step
+        # Each objective has an equal share of the loss.
+        own = dict(zip(self.objectives, (losses.mean(0) * len(self.objectives)).tolist(), strict=True))
+        rate, norm = task.schedule.rate(step - 1, cross=False), float(self.engine.gradient_norm)
+        return Progress(
+            task.name, str(self.hardware), step, task.schedule.steps, own, rate, norm, speed, left, validation
+        )
 
     def _engine(self, ranks: int) -> Engine:
         task, stage = self.task, self.task.job.scale.zero_stage
@@ -106,8 +113,8 @@ class Trainer:
         for state in optimizer.state.values():
             state["step"].fill_(self.step)
 
-    def _take_steps(self) -> tuple[list[float], float]:
-        """Step until a report or a validation is due, and return the losses and the tokens a second."""
+    def _take_steps(self) -> tuple[Tensor, float]:
+        """Step until a report or a validation is due. Returns [steps, objectives] losses, and the tokens a second."""
         started, tokens = time.perf_counter(), 0
         losses: list[Tensor] = []
         while True:
@@ -124,7 +131,7 @@ class Trainer:
 
     def _validation_is_due(self) -> bool:
         periods = self.plan.steps_per_epoch(self.examples), self.task.config.validate_every, self.task.schedule.steps
-        return any(self.step % period == 0 for period in periods)
+        return self.step in self.task.scored_steps or any(self.step % period == 0 for period in periods)
 
     def _validate_and_save(self, train_loss: float, started: float) -> Validation:
         validation = Validation(
@@ -143,12 +150,12 @@ class Trainer:
             list(tensors)  # gathering needs every rank
         return validation
 
-    def _over_ranks(self, losses: list[Tensor]) -> list[float]:
+    def _over_ranks(self, losses: list[Tensor]) -> Tensor:
         summed = torch.stack(losses)
         if self.plan.ranks > 1:
             distributed.all_reduce(summed)
-        values: list[float] = summed.tolist()
-        if not all(map(math.isfinite, values)):
+        values = summed.cpu().double()
+        if not values.isfinite().all():
             kept = f"the checkpoint of step {self.history[-1]['step']} is kept" if self.history else "nothing was saved"
             raise BqError(
                 f"{self.task.name}: the loss is not finite at step {self.step}; {kept}. Lower the learning rate"

@@ -1,6 +1,7 @@
 """Show training as it goes: bars on a terminal, and a line now and then in a log."""
 
 import time
+from statistics import fmean
 from types import TracebackType
 from typing import NamedTuple, Self
 
@@ -17,7 +18,9 @@ class Progress(NamedTuple):
     hardware: str
     step: int
     steps: int
-    loss: float
+    losses: dict[str, float]  # for each objective
+    learning_rate: float
+    gradient_norm: float
     tokens_per_second: float
     seconds_left: float
     validation: Validation | None  # set when this step was validated and saved
@@ -52,7 +55,7 @@ class ProgressBars:
             self._tasks[name] = self._bars.add_task(name, total=progress.steps, status="")
             self._last_line[name] = now
         left = duration(progress.seconds_left)
-        status = f"loss {progress.loss:.3f}  {progress.tokens_per_second:,.0f} tokens/s  {left} left"
+        status = f"loss {fmean(progress.losses.values()):.3f}  {progress.tokens_per_second:,.0f} tokens/s  {left} left"
         self._bars.update(self._tasks[name], completed=progress.step, status=status)
         position = f"{name}: step {progress.step:,}/{progress.steps:,}"
         if validation := progress.validation:

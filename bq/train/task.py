@@ -56,6 +56,7 @@ class Task:
     schedule: Schedule
     data: Path
     checkpoints: Checkpoints
+    scored_steps: tuple[int, ...] = ()  # these have a validation and a checkpoint too
 
     @property
     def name(self) -> str:
@@ -69,10 +70,10 @@ class Task:
     def architecture(self) -> Architecture:
         return replace(self.encoder, decoder=self.method is not None)
 
-    def objectives(self, vocabulary: Vocabulary) -> list[objectives.Objective]:
+    def objectives(self, vocabulary: Vocabulary) -> dict[str, objectives.Objective]:
         if self.method:
-            return [objectives.finetuning(self.method, self.part, vocabulary)]
-        return list(objectives.pretraining(self.job.pretrain, vocabulary, self.encoder.positions).values())
+            return {"seq2seq": objectives.finetuning(self.method, self.part, vocabulary)}
+        return objectives.pretraining(self.job.pretrain, vocabulary, self.encoder.positions)
 
     def is_finished(self) -> bool:
         history = self.checkpoints.history()

@@ -38,6 +38,7 @@ class ZeroEngine:
         config = deepspeed_config(stage, hardware, sum(parameter.numel() for parameter in model.parameters()))
         self.engine = deepspeed.initialize(model=model, optimizer=optimizer, config=config)[0]
         self.optimizer, self.stage = optimizer, stage
+        self.gradient_norm: Tensor | float = 0.0
         self.rank, self.ranks = torch.distributed.get_rank(), torch.distributed.get_world_size()
         if stage in (1, 2):
             # These stages index the optimizer's state once, after stepping the first group. By then it must all exist.
@@ -46,12 +47,14 @@ class ZeroEngine:
                 optimizer.state[shard] = {"step": shard.new_zeros(()), **moments}
 
     def step(self, batches: Sequence[Batch]) -> Tensor:
-        total = torch.zeros((), device=self.engine.device)
+        total = torch.zeros(batches[0].weights.shape[1:], device=self.engine.device)
         for batch in batches:
             loss = self.loss(batch)
-            self.engine.backward(loss * self.ranks)  # DeepSpeed averages the ranks' gradients, and bq wants their sum
+            # DeepSpeed averages the ranks' gradients, and bq wants their sum.
+            self.engine.backward(loss.sum() * self.ranks)
             total += loss.detach()
         self.engine.step()
+        self.gradient_norm = self.engine.get_global_grad_norm()
         return total
 
     def loss(self, batch: Batch) -> Tensor:

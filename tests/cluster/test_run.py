@@ -23,7 +23,7 @@ pytestmark = pytest.mark.ray
 
 NAMESPACE = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "--"]
 EVERYTHING = "finetune.methods=dadu,plain,dadu-thesis", "finetune.max_steps=150", "scale.zero_stage=1"
-SYSTEMS = ["dadu", "plain", "dadu-thesis", "dadu-thesis-lockstep", "lead"]
+SYSTEMS = ["dadu", "plain", "dadu-thesis", "dadu-thesis-lockstep", "lead", "oracle"]
 
 
 def can_trace():
@@ -116,7 +116,7 @@ def test_a_changed_job_redoes_only_what_changed_and_keeps_the_old_model(finished
     assert "finetune.max_steps: 150 -> 4" in said
     assert "pretrain: already done" in said
     assert report["systems"]["plain"]["training"]["model"]["best_step"] == 4
-    assert report["systems"]["plain"]["outputs"]["mean_words"] <= 5
+    assert report["systems"]["plain"]["outputs"]["words"]["mean"] <= 5
     (old,) = (root / "superseded").iterdir()
     assert bq.Summarizer.load(old).card.fingerprint == finished.report["systems"]["plain"]["fingerprint"]
     assert bq.Summarizer.load(root).card.system == "plain"

@@ -57,7 +57,7 @@ def test_micro_batches_give_the_gradient_of_the_whole_batch(data, tmp_path, meth
     for tokens in (10_000, 300, 1):
         trainer = Trainer(toy.task(data, tmp_path, f"scale.micro_batch_tokens={tokens}", method=method), toy.CPU)
         batches = trainer.plan.training_step(trainer.examples, 0).batches
-        sum(map(trainer.engine.loss, batches)).backward()
+        sum(map(trainer.engine.loss, batches)).sum().backward()
         gradients.append([parameter.grad for parameter in trainer.model.parameters()])
         passes.append(len(batches))
     assert passes[0] == 1 < passes[1] < passes[2]

@@ -107,7 +107,8 @@ def _stamp(*folders: str) -> list[tuple[Path, int]]:
     stamps = []
     for folder in folders:
         with suppress(OSError):
-            stamps += [(path, path.stat().st_mtime_ns) for path in sorted(local_path(folder).resolve().iterdir())]
+            root = local_path(folder).resolve()
+            stamps += [(path, path.stat().st_mtime_ns) for path in (root, *sorted(root.glob("*")))]
     return stamps
 
 

@@ -32,10 +32,10 @@ class Sizing:
             room = machine.gpus * floor(1 / gpus) // deployments
             busy = room - 1
         else:
-            threads = config.threads or max(1, min(MAX_THREADS, machine.cpus // deployments))
+            threads = config.threads or max(1, min(MAX_THREADS, int(machine.cpus) // deployments))
             cpus = cpu_share(min(threads * deployments, machine.cpus), 2 * deployments)
             room = floor(machine.cpus / cpus) // deployments
-            busy = machine.cpus // (threads * deployments)
+            busy = int(machine.cpus) // (threads * deployments)
         if config.min_replicas > room:
             raise BqError(
                 f"min_replicas is {config.min_replicas}, and {machine} take {room}, at {deployments} x "

@@ -1,0 +1,1 @@
+"""A sweep's trials and its leaderboard, without Ray."""
