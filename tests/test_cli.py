@@ -115,5 +115,5 @@ def test_evaluate_equals_summarize_then_score(bq, models, tmp_path):
     bq("summarize", models["plain"], "corpus.csv", "--output", "out.jsonl")
     scores = json.loads(bq("score", "out.jsonl", "corpus.csv", "--json")[1])
     assert scores.items() <= systems["plain"].items()
-    assert list(systems) == ["plain", "lead-1", "lead-2", "lead-3"]
+    assert list(systems) == ["plain", "lead-1", "lead-2", "lead-3", "oracle"]
     assert f"{scores['rouge2']['f1']:.2f}" in bq("score", "out.jsonl", "corpus.csv")[1]

@@ -26,7 +26,7 @@ def test_the_template_shows_the_defaults():
 
 
 def test_the_docs_list_every_key():
-    text = (Path(__file__).parents[1] / "docs" / "job-file.md").read_text()
+    text = "".join((Path(__file__).parents[1] / "docs" / page).read_text() for page in ("job-file.md", "sweeps.md"))
     names = {key.split(".")[-1] for key in dotted_keys(Job)}
     assert names - set(re.findall(r"`(\w+)`", text)) == set()
 

@@ -74,6 +74,7 @@ def test_it_leaves_no_process_and_no_ray_file_in_the_home_folder(finished):
 def test_it_ends_with_samples_scores_and_a_command_that_works(finished):
     output, systems = finished.result.stdout, finished.report["systems"]
     assert list(systems) == SYSTEMS
+    assert "than plain" in output
     assert all(f"{scores['rouge2']['f1']:.2f}" in output for scores in systems.values())
     assert finished.report["samples"][0]["reference"].splitlines()[0] in output
     followed = subprocess.check_output(output.splitlines()[-1], shell=True, **finished.options)
@@ -122,6 +123,26 @@ def test_a_changed_job_redoes_only_what_changed_and_keeps_the_old_model(finished
     assert bq.Summarizer.load(root).card.system == "plain"
     assert dict(os.environ).items() >= environment.items()
     assert "RAY_AUTH_TOKEN" not in os.environ
+
+
+def test_a_sweep_of_decoding_settings_trains_nothing(finished, copy):
+    root, overrides = copy
+    shutil.rmtree(root / "checkpoints")
+    space = "finetune.methods=dadu", "sweep.space.decode.max_tokens=2,30"
+    result = toy.bq("sweep", "job.yaml", *overrides, *space, **finished.options)
+    assert "The best on validation ROUGE-2 is max_tokens=30." in result.stdout, result.stderr
+    assert not (root / "checkpoints").exists()
+    assert "prepare: tagging" not in result.stderr
+    assert json.loads((root / "report.json").read_text()) == finished.report
+    assert bq.Summarizer.load(root / "sweep" / "best.yaml").card.decode.max_tokens == 30
+
+
+def test_the_report_has_a_curve_for_each_method_and_the_views_of_its_examples(finished):
+    for system in ("dadu", "plain", "dadu-thesis"):
+        assert [point["step"] for point in finished.report["systems"][system]["curve"]] == [38, 75, 113, 150]
+    assert list(finished.report["examples"]["median"]["views"]) == ["dadu", "dadu-thesis", "dadu-thesis-lockstep"]
+    assert (finished.root / "report.html").read_text().count("<svg") == 2
+    assert list(finished.root.glob("checkpoints/*-rouge-*/step-*")) == []
 
 
 def test_an_interrupted_run_cleans_up_and_resumes(tmp_path, tagger):

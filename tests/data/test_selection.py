@@ -3,11 +3,11 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bq.config import DataConfig
+from bq.config import DataConfig, load_job
 from bq.data import synthetic
 from bq.data.corpus import SPLITS
 from bq.data.limits import MAX_CHARACTERS
-from bq.data.selection import select
+from bq.data.selection import Corpora, select
 
 
 def write(path, pairs):
@@ -66,3 +66,24 @@ def test_the_digest_follows_the_content(tmp_path):
         for name, rows in (("a.jsonl", pairs), ("b.jsonl", pairs), ("c.jsonl", [*pairs[:-1], (pairs[-1][0], "new")]))
     )
     assert same == moved != edited
+
+
+def training_texts(selection):
+    return {document.text for split, document in selection.documents() if split == "train"}
+
+
+def test_the_halves_part_the_training_rows():
+    whole = {"data": {"path": "synthetic:400"}}
+    halves = Corpora.of(load_job(whole, ["data.half=second", "pretrain.data.half=first"]))
+    first, second = training_texts(halves.pretraining), training_texts(halves.finetuning)
+    assert first.isdisjoint(second)
+    assert first | second == training_texts(Corpora.of(load_job(whole)).finetuning)
+    assert 0.8 < len(first) / len(second) < 1.25
+
+
+def test_another_corpus_cannot_pretrain_on_held_out_documents():
+    data = {"path": "synthetic:200", "test_share": 0.4}
+    corpora = Corpora.of(load_job({"data": data, "pretrain": {"data": {"path": "synthetic:400"}}}))
+    held_out = {document.text for split, document in corpora.finetuning.documents() if split != "train"}
+    assert held_out.isdisjoint(training_texts(corpora.pretraining))
+    assert corpora.pretraining.counts()["dropped_by_reason"]["held out for fine-tuning"] > 40

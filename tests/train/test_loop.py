@@ -119,3 +119,14 @@ def test_weights_stay_tied_after_resuming_and_reloading(data, tmp_path, models):
         assert model.head.project.weight is model.tokens.weight
         assert model.decoder[0].qkv.weight is model.encoder[0].qkv.weight
         assert [p.shape for p in model.parameters()] == [p.shape for p in skeleton(task.architecture).parameters()]
+
+
+def test_each_objective_reports_its_own_loss(data, tmp_path):
+    """MLM draws its masks first, so its first loss is the same with and without MSLM."""
+    reports = []
+    for name in ("mlm", "mslm-noun", "mlm+mslm-noun"):
+        task = toy.task(data, tmp_path / name, f"pretrain.objective={name}", "pretrain.max_steps=1", method=None)
+        Trainer(task, toy.CPU).run(reports.append)
+    mlm, mslm, both = reports
+    assert both.losses == pytest.approx(mlm.losses | mslm.losses, rel=1e-5)
+    assert both.gradient_norm > 0

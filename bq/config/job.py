@@ -1,30 +1,25 @@
-"""The job: its schema, and loading it from YAML with `key=value` overrides."""
+"""The job's schema."""
 
-from collections.abc import Iterable, Mapping
-from difflib import get_close_matches
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 import yaml
 from pydantic import (
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    ValidationError,
     model_validator,
 )
 
+from bq.config.section import Section, dotted_keys, flatten, nearest
+from bq.config.sweep import SweepConfig
 from bq.errors import BqError
 
 MAX_BEAMS = 64
-
 Method = Literal["dadu", "plain", "dadu-thesis"]
 Half = Literal["first", "second"]
-Metric = Literal["rouge1", "rouge2", "rouge3", "rougeL", "rougeLsum"]
 Merge = Literal["positional", "lockstep"]
 Precision = Literal["auto", "fp32", "bf16"]
 PretrainObjective = Literal[
@@ -36,17 +31,6 @@ Share = Annotated[float, Field(gt=0, lt=0.5)]
 def _as_list(value: Any) -> Any:
     """Let `finetune.methods=plain` and `dadu,plain` stand for lists."""
     return [item.strip() for item in value.split(",")] if isinstance(value, str) else value
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
-
-    @classmethod
-    def parse(cls, values: Mapping[str, Any]) -> Self:
-        try:
-            return cls.model_validate(values)
-        except ValidationError as error:
-            raise BqError(_explain(cls, error)) from None
 
 
 class DataConfig(Section):
@@ -166,48 +150,6 @@ class ScaleConfig(Section):
     micro_batch_tokens: PositiveInt | None = None
 
 
-class Range(Section):
-    low: int | float
-    high: int | float
-    log: bool = False
-
-    @model_validator(mode="after")
-    def _check_ends(self) -> Self:
-        if self.low >= self.high or (self.log and self.low <= 0):
-            raise ValueError("a range needs low below high, and for `log` above 0")
-        return self
-
-
-def _as_space(space: Any) -> Any:
-    """Overrides arrive nested, as `{finetune: {epochs: [1, 3]}}`. A single value stands for a list of one."""
-    if not isinstance(space, dict):
-        return space
-    flat: dict[str, Any] = {}
-    for key, value in space.items():
-        if isinstance(value, dict) and not value.keys() & Range.model_fields.keys():
-            flat |= {f"{key}.{inner}": values for inner, values in _as_space(value).items()}
-        else:
-            flat[key] = Range.parse(value) if isinstance(value, dict) else _as_values(value)
-    return flat
-
-
-def _as_values(value: Any) -> Any:
-    if isinstance(value, list | Range):
-        return value
-    return _parse_yaml(f"[{value}]", repr(value)) if isinstance(value, str) else [value]
-
-
-class SweepConfig(Section):
-    space: Annotated[dict[str, Annotated[list[Any], Field(min_length=1)] | Range], BeforeValidator(_as_space)] = {}
-    cases: dict[str, dict[str, Any]] = {}
-    samples: PositiveInt | None = None
-    asha: bool = False
-    metric: Metric = "rouge2"
-    concurrent: PositiveInt | None = None
-    test: Literal["best", "all"] = "best"
-    published: dict[str, Annotated[list[float], Field(min_length=3, max_length=3)]] = {}
-
-
 class Job(Section):
     name: str = Field(default="run", pattern=r"^\w[\w.+-]*$", max_length=100)
     storage: str = "runs"
@@ -252,104 +194,10 @@ class Job(Section):
         valid = [key for key in dotted_keys(Job) if key.split(".")[0] not in ("name", "storage", "sweep")]
         for key in (*self.sweep.space, *(key for case in self.sweep.cases.values() for key in flatten(case))):
             if key not in valid:
-                raise ValueError(f"sweep: cannot vary `{key}`; did you mean `{_nearest(key, valid)}`?")
+                raise ValueError(f"sweep: cannot vary `{key}`; did you mean `{nearest(key, valid)}`?")
         if self.sweep.asha and not self.evaluate.curve_rows:
             raise ValueError("sweep.asha needs evaluate.curve_rows above 0")
         return self
 
     def to_yaml(self) -> str:
         return yaml.safe_dump(self.model_dump(), sort_keys=False, allow_unicode=True)
-
-
-def load_job(source: str | Path | Mapping[str, Any] | Job, overrides: Iterable[str] = ()) -> Job:
-    """Validate a job file, a mapping or a job, after applying overrides such as `finetune.epochs=3`."""
-    if isinstance(source, Job):
-        values = source.model_dump()
-    elif isinstance(source, Mapping):
-        values = dict(source)
-    else:
-        values = _read(Path(source))
-    for override in overrides:
-        key, equals, text = override.partition("=")
-        if not equals:
-            raise BqError(f"the override {override!r} is not of the form key=value")
-        values = _with(values, key.strip().split("."), _parse_yaml(text, f"the override {override!r}"))
-    return Job.parse(values)
-
-
-def with_values(job: Job, values: Mapping[str, Any]) -> Job:
-    """The job with other values for some dotted keys."""
-    changed = job.model_dump()
-    for key, value in values.items():
-        changed = _with(changed, key.split("."), value)
-    return Job.parse(changed)
-
-
-def changes(path: Path, job: Job) -> list[str]:
-    """How a job differs from the one saved at `path`, such as `finetune.epochs: 5 -> 3`."""
-    old, new = (flatten(values | {"sweep": {}}) for values in (_read(path), job.model_dump()))
-    return [f"{key}: {old[key]} -> {value}" for key, value in new.items() if old.get(key, value) != value]
-
-
-def flatten(values: dict[str, Any]) -> dict[str, Any]:
-    """Nested sections as dotted keys."""
-    flat: dict[str, Any] = {}
-    for key, value in values.items():
-        if isinstance(value, dict):
-            flat |= {f"{key}.{inner}": item for inner, item in flatten(value).items()}
-        else:
-            flat[key] = value
-    return flat
-
-
-def _read(path: Path) -> dict[str, Any]:
-    if not path.is_file():
-        raise BqError(f"there is no job file at {path}; `bq init NAME` writes one")
-    values = _parse_yaml(path.read_bytes(), str(path))
-    if not isinstance(values, dict):
-        raise BqError(f"{path} is not a job file: it should hold keys such as `data: {{path: corpus.csv}}`")
-    # A section with all its keys commented out reads as null.
-    return {"name": path.stem} | {key: value for key, value in values.items() if value is not None}
-
-
-def _parse_yaml(text: str | bytes, origin: str) -> Any:
-    try:
-        return yaml.safe_load(text)
-    except yaml.YAMLError as error:
-        raise BqError(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from None
-
-
-def _with(values: Any, keys: list[str], value: Any) -> dict[str, Any]:
-    section = values if isinstance(values, dict) else {}
-    first, *rest = keys
-    return section | {first: _with(section.get(first), rest, value) if rest else value}
-
-
-def dotted_keys(section: type[BaseModel]) -> list[str]:
-    keys = []
-    for name, field in section.model_fields.items():
-        keys.append(name)
-        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            keys += [f"{name}.{key}" for key in dotted_keys(field.annotation)]
-    return keys
-
-
-def _nearest(key: str, valid: list[str]) -> str:
-    same_name = [name for name in valid if name.endswith(f".{key.rpartition('.')[2]}")]
-    return get_close_matches(key, same_name or valid, n=1, cutoff=0)[0]
-
-
-def _explain(section: type[BaseModel], error: ValidationError) -> str:
-    valid = dotted_keys(section)
-    problems: dict[str, list[str]] = {}
-    # A misspelt key also shows up as a missing one; the spelling is the cause.
-    details = [detail for detail in error.errors() if detail["type"] == "extra_forbidden"] or error.errors()
-    for detail in details:
-        key = ".".join(map(str, detail["loc"]))
-        if detail["type"] == "extra_forbidden":
-            message = f"unknown key; did you mean `{_nearest(key, valid)}`?"
-        else:
-            key = ".".join(map(str, detail["loc"][:2]))  # deeper parts name list items and members of unions
-            message = detail["msg"].removeprefix("Value error, ")
-        problems.setdefault(key, []).append(message)
-    return "; ".join(f"{key}: {', or '.join(messages)}".removeprefix(": ") for key, messages in problems.items())
