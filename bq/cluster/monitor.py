@@ -60,7 +60,7 @@ def record_scores(context: Context, split: str, scores: Mapping[str, Mapping[str
     with closing(Board(context.folder.tensorboard)) as board:
         for system, figures in scores.items():
             board.add_settings(_scores_name(system), _settings(context, system))
-            board.add_scalars(_scores_name(system), _tagged(f"final_{split}", figures))
+            board.add_scalars(_scores_name(system), _tagged(f"result_{split}", figures))
 
 
 def _scores_name(system: str) -> str:

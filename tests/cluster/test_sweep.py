@@ -129,7 +129,7 @@ def test_tensorboard_has_losses_scores_samples_and_settings(swept, tmp_path):
 
         expected = {"loss/mlm", "loss/mslm-noun", "loss/seq2seq", "validation/loss", "validation/rouge2"}
         expected |= {f"train/{name}" for name in ("learning_rate", "gradient_norm", "tokens_per_second")}
-        eventually(lambda: tags("scalars") >= expected | {"final_test/rouge2"}, 30)
+        eventually(lambda: tags("scalars") >= expected | {"result_test/rouge2"}, 30)
         assert "samples/1/text_summary" in tags("text")
         columns = requests.post(f"{url}/data/plugin/hparams/experiment", json={"experimentName": ""}).json()
         assert {column["name"] for column in columns["hparamInfos"]} == {"system", *SWEEP["space"]}
