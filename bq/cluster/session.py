@@ -37,6 +37,7 @@ LOCAL_ENVIRONMENT = {
     "GLOO_SOCKET_IFNAME": LOOPBACK,
     "NCCL_SOCKET_IFNAME": LOOPBACK,
     "RAY_AUTH_MODE": "token",
+    "RAY_TRAIN_ENABLE_STATE_TRACKING": "0",  # it only feeds the dashboard
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # or each report blocks training for up to 2 s
     # Both are 0.1 s otherwise. On a few cores, each wake-up stalls all threads of a model at their next barrier.
     "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.5",

@@ -1,5 +1,6 @@
 """Run training tasks as concurrent Ray Train runs, each of whose workers wraps the ordinary loop."""
 
+import os
 import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -37,6 +38,7 @@ def train(
     monitor: Callable[[Progress | Sampled], None],
 ) -> None:
     """A run that fails does not stop the others, whose checkpoints a rerun then reuses."""
+    os.environ.setdefault("RAY_TRAIN_ENABLE_STATE_TRACKING", "1")  # or Ray's dashboard does not list the runs
     logs.mkdir(parents=True, exist_ok=True)
     queue = Queue(actor_options={"num_cpus": 0})
     with ThreadPoolExecutor(placement.concurrent) as pool, ProgressBars() as bars:

@@ -134,12 +134,14 @@ def run_trials(job: Job, trials: Sequence[Trial], work: Mapping[str, Work], conc
     """Give an outcome to each trial that has `work`. Tune's own state is thrown away: the outcomes are the record."""
     # No CPU for a trial's driver, which only waits. Drivers that held them all would leave none to train.
     runner = tune.with_resources(TrialRunner, tune.PlacementGroupFactory([{"CPU": 0, "memory": 2**20}]))
+    runner = tune.with_parameters(runner, work=work, metric=job.sweep.metric)
+    runner.__qualname__ = TrialRunner.__name__  # its class in Ray's dashboard
     with (
         tempfile.TemporaryDirectory(dir=logs, prefix=".tune-", ignore_cleanup_errors=True) as state,
         redirect_stdout(io.StringIO()),
     ):  # Tune's banner
         tune.Tuner(
-            tune.with_parameters(runner, work=work, metric=job.sweep.metric),
+            runner,
             param_space={"trial": tune.grid_search(list(work))},
             tune_config=tune.TuneConfig(
                 scheduler=_asha(trials) if job.sweep.asha else None,
