@@ -1,13 +1,15 @@
 """TensorBoard's events: a folder for each trained model, and one for each system's scores."""
 
 import shutil
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from textwrap import indent
 from typing import Any
 
-from torch.utils.tensorboard import SummaryWriter
-from torch.utils.tensorboard.summary import hparams
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.summary.writer.record_writer import RecordWriter
+from torch.utils.tensorboard.summary import hparams, scalar, text
 
 from bq.train.progress import Progress
 
@@ -15,7 +17,7 @@ from bq.train.progress import Progress
 class Board:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._writers: dict[str, SummaryWriter] = {}
+        self._writers: dict[str, RecordWriter] = {}
 
     def forget(self, name: str) -> None:
         """For training that starts anew. Resumed training needs nothing: TensorBoard drops steps that come again."""
@@ -33,25 +35,28 @@ class Board:
 
     def add_scalars(self, name: str, values: Mapping[str, float], step: int = 0) -> None:
         for tag, value in values.items():
-            self._writer(name).add_scalar(tag, value, step)
+            self._write(name, scalar(tag, value), step)
 
     def add_samples(self, name: str, pairs: Sequence[tuple[str, str]], step: int) -> None:
         """(summary, reference) pairs. TensorBoard reads Markdown, so they are indented as code."""
         for number, texts in enumerate(pairs, 1):
-            summary, reference = (indent("\n".join(text.splitlines()), "    ") for text in texts)
-            self._writer(name).add_text(f"samples/{number}", f"{summary}\n\nReference:\n\n{reference}", step)
+            summary, reference = (indent("\n".join(each.splitlines()), "    ") for each in texts)
+            self._write(name, text(f"samples/{number}", f"{summary}\n\nReference:\n\n{reference}"), step)
 
     def add_settings(self, name: str, settings: Mapping[str, Any]) -> None:
         """A row of the HParams table, whose metrics are this folder's scalars."""
         _, start, end = hparams(dict(settings), {})
         for summary in (start, end):
-            self._writer(name)._get_file_writer().add_summary(summary)
+            self._write(name, summary)
 
     def close(self) -> None:
         while self._writers:
             self._writers.popitem()[1].close()
 
-    def _writer(self, name: str) -> SummaryWriter:
+    def _write(self, name: str, summary: Any, step: int = 0) -> None:
+        """Without SummaryWriter, which hangs on closing if Ctrl-C has struck while its queue's lock was held."""
         if name not in self._writers:
-            self._writers[name] = SummaryWriter(str(self.folder / name), flush_secs=5, max_queue=1000)
-        return self._writers[name]
+            file = self.folder / name / f"events.out.tfevents.{time.time_ns()}.bq"
+            file.parent.mkdir(parents=True, exist_ok=True)
+            self._writers[name] = RecordWriter(file.open("wb", buffering=0))
+        self._writers[name].write(Event(wall_time=time.time(), step=step, summary=summary).SerializeToString())
