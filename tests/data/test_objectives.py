@@ -113,5 +113,5 @@ def test_an_epoch_has_each_row_once_and_ranks_make_equal_passes(vocabulary, rows
         batches = [batch for share in shares for batch in share]
         assert len({len(share) for share in shares}) == 1
         assert sum(batch.weights.sum() for batch in batches) == pytest.approx(1)
-        seen += [label for batch in batches for label in batch.labels[batch.weights > 0]]
+        seen += [label for batch in batches for label in batch.labels[batch.weights[:, 0] > 0]]
     assert sorted(seen) == list(range(rows))

@@ -51,6 +51,9 @@ def main(data, folder, rank, ranks):
             assert trainer.model.head.project.weight is trainer.model.tokens.weight
             for layer in trainer.model.decoder:
                 assert layer.qkv.weight is trainer.model.encoder[0].qkv.weight
+    # Or one rank can exit while the other's threads still use the group.
+    torch.distributed.barrier()
+    torch.distributed.destroy_process_group()
 
 
 if __name__ == "__main__":
