@@ -1,5 +1,6 @@
 """Printing for people. Users' text is never read as markup or as terminal commands."""
 
+import json
 import re
 
 from rich import box
@@ -19,6 +20,10 @@ def printable(text: str) -> str:
 def say(message: str) -> None:
     """Tell of progress, on standard error."""
     err.print(printable(message))
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
 
 
 def table(first: str, *others: str, wrap: bool = False) -> Table:

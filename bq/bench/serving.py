@@ -3,21 +3,18 @@
 import os
 import time
 from collections.abc import Sequence
-from itertools import cycle, islice
 from typing import Any
 
 import torch
 
+from bq.bench.decoding import generation_settings
 from bq.bench.load import send
 from bq.cluster.serving.endpoint import Endpoint, endpoint
 from bq.cluster.serving.peer import Transformers
 from bq.cluster.serving.sizing import Sizing
 from bq.config import DecodeConfig
 from bq.console import out, say, table
-from bq.data import synthetic
-from bq.data.inputs import documents_to_summarize
 from bq.decode.summarizer import Summarizer, batch_size
-from bq.errors import BqError
 from bq.model.foreign import ForeignModel
 from bq.model.hardware import Hardware
 from bq.model.stored import StoredModel, open_model
@@ -26,19 +23,8 @@ from bq.serve.config import ServeConfig
 
 CLIENTS = (1, 8, 64)
 MIN_REQUESTS = 12
-REPORTS_IN_A_DOCUMENT = 6
 
 Row = dict[str, Any]
-
-
-def documents(data: str | None, column: str | None, count: int) -> list[str]:
-    if data is None:
-        reports = [row.document for row in synthetic.reports(count * REPORTS_IN_A_DOCUMENT, seed=0)]
-        return [" ".join(reports[start::count]) for start in range(count)]
-    texts = list(islice((row.text for row in documents_to_summarize(data, column)[0] if row.text.strip()), count))
-    if not texts:
-        raise BqError(f"{data} has no documents")
-    return list(islice(cycle(texts), count))
 
 
 def benchmark(config: ServeConfig, texts: Sequence[str], tokens: int, peer_batch: int | None) -> dict[str, Any]:
@@ -87,12 +73,7 @@ def _loads(system: str, url: str, bodies: list[dict[str, Any]]) -> list[Row]:
 def _deploy_peer(
     server: Endpoint, stored: ForeignModel, hardware: Hardware, threads: int, batch: int, decode: DecodeConfig
 ) -> None:
-    generation = {
-        "num_beams": decode.beams,
-        "min_new_tokens": decode.min_tokens,
-        "max_new_tokens": decode.max_tokens,
-        "no_repeat_ngram_size": decode.no_repeat_ngram,
-    }
+    generation = generation_settings(decode)
     resources = {"num_cpus": 0, "num_gpus": int(hardware.device.type == "cuda")}
     peer: Any = Transformers
     server.run(peer.options(ray_actor_options=resources).bind(stored.location, hardware, threads, batch, generation))

@@ -59,7 +59,7 @@ class Models:
 
     def _obtain(self, method: Method | None, start: Start, systems: dict[str, DecodeConfig]) -> dict[str, SavedModel]:
         """The method's model folders, which differ in their decoding settings only."""
-        tasks = [self._task(method, part, start) for part in parts(method or "plain")]
+        tasks = [self.task(method, part, start) for part in parts(method or "plain")]
         system, decode = next(iter(systems.items()))
         card = ModelCard(
             fingerprint=fingerprint([task.checkpoints.fingerprint for task in tasks]),
@@ -86,7 +86,7 @@ class Models:
         )
         return {card.system: self._store(card, weights) for card in cards}
 
-    def _task(self, method: Method | None, part: str, start: Start) -> Task:
+    def task(self, method: Method | None, part: str, start: Start) -> Task:
         config = self.job.finetune if method else self.job.pretrain
         folder, manifest = self.prepared.finetuning if method else self.prepared.pretraining
         schedule = Schedule.of(config, manifest, self.job.model.scratch)

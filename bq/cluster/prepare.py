@@ -1,9 +1,12 @@
 """From the corpus to the run folder's data/."""
 
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from bq.cluster.context import Context
 from bq.cluster.mapping import map_shards
+from bq.cluster.session import has_cluster
 from bq.console import say
 from bq.data import shards
 from bq.data.examples import ExampleEncoder
@@ -25,6 +28,27 @@ from bq.storage import (
     read_manifest,
     remove,
 )
+
+WORDS_WITHOUT_RAY = 3_000_000  # up to here, starting Ray on this machine would not repay its time
+
+
+@dataclass(frozen=True)
+class ShardEncoder:
+    folder: Location
+    key: str  # tells this data from earlier data in the same folder
+    tagger: Location
+    max_source_tokens: int
+    max_target_tokens: int
+
+    def __call__(self, name: str) -> None:
+        shards.encode_shard(self.folder, name, _encoder(self))
+
+
+@lru_cache(maxsize=1)
+def _encoder(settings: ShardEncoder) -> ExampleEncoder:
+    """A worker keeps it from one shard to the next."""
+    limits = settings.max_source_tokens, settings.max_target_tokens
+    return ExampleEncoder(Vocabulary.load(settings.folder), settings.tagger, *limits)
 
 
 class Data(NamedTuple):
@@ -82,7 +106,8 @@ def _make(
 ) -> Manifest:
     """Each shard keeps its name and its rows' order, so the result does not depend on the number of workers."""
     model = context.job.model
-    context.cluster()
+    if on_ray := has_cluster() or selection.kept_words().sum() > WORDS_WITHOUT_RAY:
+        context.cluster()
     if not (text := finished(folder / shards.TEXT, key)):
         names = shards.write_text_shards(selection, folder)
         write_records(folder / "dropped.jsonl", ({"where": where, "reason": why} for where, why in selection.dropped()))
@@ -92,11 +117,11 @@ def _make(
     left = [name for name in text["shards"] if name not in done]
     say(f"prepare: tagging and tokenizing {len(left)} of {len(text['shards'])} shards")
     tagger = context.folder.share(tagger, "tagger", file_digest(tagger / "meta.json")[:16])
-    limits = model.max_source_tokens, model.max_target_tokens
-
-    def encode(name: str) -> None:
-        shards.encode_shard(folder, name, ExampleEncoder(Vocabulary.load(folder), tagger, *limits))
-
-    map_shards("prepare", left, encode)
+    encode = ShardEncoder(folder, key, tagger, model.max_source_tokens, model.max_target_tokens)
+    if on_ray:
+        map_shards("prepare", left, encode)
+    else:
+        for name in left:
+            encode(name)
     tokens = {split: shards.statistics(folder, split) for split in SPLITS}
     return commit(folder, "data", key, selection.counts() | {"tokens": tokens})

@@ -22,6 +22,7 @@ from bq.cluster.worker import Assignment, WorkersJoinThemselves
 from bq.console import say
 from bq.errors import BqError
 from bq.storage import Location
+from bq.train.memory import KEEP_FREED_MEMORY
 from bq.train.progress import Progress, ProgressBars
 from bq.train.task import Task
 
@@ -121,6 +122,7 @@ class Training:
                 run_config=ray.train.RunConfig(
                     name=f"{task.job.name}-{task.name}",
                     storage_path=state,
+                    worker_runtime_env=None if placement.gpus else {"env_vars": KEEP_FREED_MEMORY},
                     failure_config=FailureConfig(max_preemption_failures=0, controller_failure_limit=0),
                 ),
             )

@@ -25,7 +25,7 @@ Method = Literal["dadu", "plain", "dadu-thesis"]
 Half = Literal["first", "second"]
 Merge = Literal["positional", "lockstep"]
 LongDocuments = Literal["auto", "split", "truncate", "reject"]
-Precision = Literal["auto", "fp32", "bf16"]
+Precision = Literal["auto", "fp32", "bf16", "int8"]
 PretrainObjective = Literal[
     "none", "mlm", "mslm-noun", "mslm-verb", "mslm-rest", "mlm+mslm-noun", "mlm+mslm-verb", "mlm+mslm-rest"
 ]
@@ -159,7 +159,7 @@ class EvaluateConfig(Section):
 class ScaleConfig(Section):
     workers: Literal["auto"] | PositiveInt = "auto"
     zero_stage: Literal["auto", 0, 1, 2, 3] = "auto"
-    precision: Precision = "auto"
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
     micro_batch_tokens: PositiveInt | None = None
     gradient_accumulation: PositiveInt = 1
     activation_checkpointing: bool = False

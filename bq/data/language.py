@@ -1,4 +1,4 @@
-"""Word classes and sentences: the only file that uses spaCy, which it imports on first use."""
+"""Word classes and sentences, from spaCy, which is imported on first use."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -17,16 +17,22 @@ if TYPE_CHECKING:
     from spacy.tokens import Token
 
 
+UNUSED = ["parser", "ner", "lemmatizer", "senter"]
+RULER = "attribute_ruler"
+
+
 @cache
 def _tagger(folder: Location) -> "Language":
     import spacy
+    from thinc.api import use_ops
 
-    with local(folder) as path:
-        return spacy.load(path, exclude=["parser", "ner", "lemmatizer", "senter"])
+    # numpy's matrix products are up to four times as fast as those that spaCy brings.
+    with local(folder) as path, use_ops("numpy", use_blis=False):
+        return spacy.load(path, exclude=UNUSED)
 
 
 @cache
-def _sentencizer() -> "Language":
+def sentencizer() -> "Language":
     import spacy
 
     pipeline = spacy.blank("en")
@@ -35,7 +41,7 @@ def _sentencizer() -> "Language":
     return pipeline
 
 
-def _word_class(word: "Token") -> WordClass:
+def word_class(word: "Token") -> WordClass:
     if word.pos_ in ("NOUN", "PROPN") or word.tag_ == "PRP":
         return WordClass.NOUN
     return WordClass.VERB if word.pos_ == "VERB" else WordClass.REST
@@ -44,16 +50,28 @@ def _word_class(word: "Token") -> WordClass:
 def character_classes(texts: Sequence[str], tagger: Location) -> Iterator[NDArray[np.uint8]]:
     """For each text, the class of the word that each character belongs to."""
     # Tagged a line at a time: highlights often end without a full stop, and would run into each other.
-    lines = [list(re.finditer(r"\S.*", text)) for text in texts]
-    tagged = _tagger(tagger).pipe((line[0] for own in lines for line in own), batch_size=256)
+    pipeline, lines = _tagger(tagger), [list(re.finditer(r"\S.*", text)) for text in texts]
+    docs = pipeline.pipe((line[0] for own in lines for line in own), batch_size=256, disable=[RULER])
+    tagged = [doc.to_array(["IDX", "LENGTH", "LOWER", "TAG"]).tolist() for doc in docs]
+    known, remaining = _classes(pipeline, {(word, tag) for line in tagged for _, _, word, tag in line}), iter(tagged)
     for text, own in zip(texts, lines, strict=True):
         classes = np.full(len(text), WordClass.REST, dtype=np.uint8)
         for line in own:
-            for word in next(tagged):
-                start = line.start() + word.idx
-                classes[start : start + len(word)] = _word_class(word)
+            in_line = classes[line.start() :]
+            for start, length, word, tag in next(remaining):
+                in_line[start : start + length] = known[word, tag]
         yield classes
 
 
+def _classes(pipeline: "Language", pairs: set[tuple[int, int]]) -> dict[tuple[int, int], int]:
+    """Without a parser, a word's part of speech follows from its spelling and tag. So the rules see each pair once."""
+    from spacy.tokens import Doc
+
+    strings = pipeline.vocab.strings
+    doc = Doc(pipeline.vocab, [strings[word] for word, _ in pairs], tags=[strings[tag] for _, tag in pairs])
+    return {pair: word_class(word).value for pair, word in zip(pairs, pipeline.get_pipe(RULER)(doc), strict=True)}
+
+
 def sentences(text: str) -> list[str]:
-    return [" ".join(words) for span in _sentencizer()(text).sents if (words := span.text.split())]
+    spans = (text[span.start_char : span.end_char].split() for span in sentencizer()(text).sents)
+    return [" ".join(words) for words in spans if words]

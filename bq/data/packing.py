@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from bq.data.objectives import IGNORE, Sample
-from bq.data.vocabulary import Ids
 
 
 @dataclass(frozen=True)
@@ -19,11 +18,14 @@ class Packed:
     longest: int  # no sequence is longer
 
     @classmethod
-    def of(cls, sequences: Sequence[Ids]) -> Self:
+    def of(cls, sequences: Sequence[NDArray[np.integer]]) -> Self:
         lengths = [len(sequence) for sequence in sequences]
         bounds = np.cumsum([0, *lengths], dtype=np.int32)
         positions = np.arange(bounds[-1], dtype=np.int64) - np.repeat(bounds[:-1], lengths)
         return cls(np.concatenate(sequences, dtype=np.int64), positions, bounds, max(lengths))
+
+    def part(self, sequences: slice) -> Self:
+        return self.of(np.split(self.ids, self.bounds[1:-1])[sequences])
 
     @property
     def lengths(self) -> list[int]:

@@ -115,6 +115,9 @@ def lockstep(probabilities: Sequence[Tensor], tokens: Tokens) -> list[Tensor]:
     agreed = opinions.clamp_min(TINY).log().mean(0).softmax(-1)
     slots, classless = agreed[..., :6].split(2, -1), agreed[..., 6:]
     # A word's probability is its slot's, times its share of that slot under its own class's model.
-    words = [((slot / mass) @ tokens.subwords).mul_(p) for slot, mass, p in zip(slots, own, probabilities, strict=True)]
+    (is_first, is_later), words = tokens.subwords, []
+    for slot, mass, p in zip(slots, own, probabilities, strict=True):
+        first, later = (slot / mass).split(1, -1)
+        words.append((first * is_first).addcmul_(later, is_later).mul_(p))
     words[0][..., tokens.classless] = classless
     return words

@@ -10,6 +10,7 @@ from torch import Tensor
 from bq.model.graphs import Recorder
 
 NEVER = -torch.inf
+BLOCK = 64  # of choices; a vocabulary is a multiple of it
 GRAPH_STEPS_UNCHECKED = 4  # asking a GPU which documents are done makes it wait
 GRAPH_MIN_DROPPED = 16
 
@@ -158,7 +159,9 @@ def _restrict(scores: Tensor, written: Tensor, length: Tensor, scorer: Scorer, s
     by_token = scores.unflatten(-1, (-1, scorer.vocabulary))  # [documents, beams, ways, vocabulary]
     by_token[..., scorer.end].masked_fill_(length < settings.min_tokens, NEVER)
     n = settings.no_repeat_ngram
-    if 0 < n <= settings.max_tokens:
+    if written.is_cpu:
+        written = written[..., : int(length)]  # a graph needs one shape, and a CPU need not look at empty columns
+    if 0 < n <= written.shape[-1]:
         history = written % scorer.vocabulary
         grams = history.unfold(-1, n, 1)  # [documents, beams, grams, n]
         latest = history.index_select(-1, (length + torch.arange(1 - n, 0, device=length.device)).clamp_min(0))
@@ -173,12 +176,22 @@ def _restrict(scores: Tensor, written: Tensor, length: Tensor, scorer: Scorer, s
 def _extend(running: Beams, scores: Tensor, length: Tensor, scorer: Scorer) -> tuple[Beams, Tensor, Tensor]:
     """The best continuations, with their parents and choices: two for each beam, since up to half of them may end."""
     wanted = 2 * scores.shape[1]
-    best, choices = scores.topk(min(wanted, scores.shape[-1]))
+    best, choices = _top(scores, min(wanted, scores.shape[-1]))
     totals, index = (best + running.scores[..., None]).flatten(1).topk(wanted)
     parents, choices = index // best.shape[-1], choices.flatten(1).gather(1, index)
     tokens = running.tokens.take_along_dim(parents[..., None], 1)
     tokens.index_copy_(-1, length, scorer.attribute(parents, choices)[..., None])
     return Beams(tokens, totals), parents, choices
+
+
+def _top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """`topk`. A CPU finds maxima much faster than it ranks, so it ranks only the blocks with the best maxima."""
+    if scores.is_cuda or scores.shape[-1] % BLOCK or scores.shape[-1] <= count * BLOCK:
+        return scores.topk(count)
+    blocks = scores.unflatten(-1, (-1, BLOCK)).amax(-1).topk(count).indices
+    choices = (blocks[..., None] * BLOCK + torch.arange(BLOCK)).flatten(-2)
+    best, index = scores.gather(-1, choices).topk(count)
+    return best, choices.gather(-1, index)
 
 
 def _finish(finished: Beams, candidates: Beams, ends: Tensor, penalty: Tensor) -> Beams:

@@ -19,6 +19,7 @@ from bq.decode.search import Hypothesis, Scorer, SearchSettings, beam_search
 from bq.decode.summary import FinishReason, Summary, describe_views
 from bq.errors import BqError
 from bq.evaluate.faithfulness import check
+from bq.model.frozen import freeze
 from bq.model.hardware import Hardware
 from bq.model.stored import StoredModel, open_model
 from bq.storage import Location
@@ -41,7 +42,7 @@ class Summarizer:
         """With `only`, it holds just those views, and leaves the others' searches to other processes."""
         self.card, self.hardware, self.vocabulary = stored.card, hardware, stored.vocabulary()
         names = parts(stored.card.method or "plain") if only is None else only
-        self.models = {name: stored.load(name).to(hardware.device, hardware.dtype).eval() for name in names}
+        self.models = {name: freeze(stored.load(name, copy=False), hardware) for name in names}
         self._tokens = Tokens(self.vocabulary, hardware.device, stored.card.conventions)
 
     @classmethod

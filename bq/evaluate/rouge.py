@@ -1,18 +1,21 @@
-"""ROUGE from rouge-score: figures for each document first, and their mean afterwards."""
+"""ROUGE, equal to rouge-score's: figures for each document first, and their mean afterwards."""
 
 import re
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from importlib.metadata import version
+from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import regex
 from numpy.typing import NDArray
-from rouge_score import rouge_scorer, tokenizers
+from rouge_score import tokenizers
 
 from bq.data.language import sentences
 from bq.errors import BqError
+from bq.evaluate import overlap
 from bq.evaluate.significance import intervals
 
 METRICS = ("rouge1", "rouge2", "rouge3", "rougeL", "rougeLsum")
@@ -34,7 +37,7 @@ class StemmedWords:
         self._tokens_of = lru_cache(maxsize=2**18)(tokenizers.DefaultTokenizer(use_stemmer=True).tokenize)
 
     def tokenize(self, text: str) -> list[str]:
-        return [token for word in text.split() for token in self._tokens_of(word)]
+        return list(chain.from_iterable(map(self._tokens_of, text.split())))
 
 
 class UnicodeWords:
@@ -47,11 +50,6 @@ class UnicodeWords:
 @cache
 def tokenizer(latin: bool) -> StemmedWords | UnicodeWords:
     return StemmedWords() if latin else UnicodeWords()
-
-
-@cache
-def _scorer(latin: bool) -> rouge_scorer.RougeScorer:
-    return rouge_scorer.RougeScorer(METRICS, tokenizer=tokenizer(latin))
 
 
 def is_latin(text: str) -> bool:
@@ -78,9 +76,18 @@ def score_each(predictions: Sequence[str], references: References) -> NDArray[np
     for number, (own, prediction) in enumerate(zip(map(_as_list, references), predictions, strict=True), 1):
         if max(len(text.split()) for text in (prediction, *own)) > MAX_WORDS:
             raise BqError(f"pair {number} has a summary of over {MAX_WORDS:,} words, the most that bq scores")
-        scores = _scorer(is_latin(own[0])).score_multi(map(one_sentence_a_line, own), one_sentence_a_line(prediction))
-        rows.append([scores[metric] for metric in METRICS])
+        words = tokenizer(is_latin(own[0])).tokenize
+        ours, *theirs = (list(map(words, one_sentence_a_line(text).split("\n"))) for text in (prediction, *own))
+        by_reference = [[_figures(*counts) for counts in overlap.count(ours, reference)] for reference in theirs]
+        rows.append([max(figures, key=itemgetter(-1)) for figures in zip(*by_reference, strict=True)])
     return 100 * np.array(rows, dtype=np.float64)
+
+
+def _figures(shared: int, ours: int, theirs: int) -> tuple[float, float, float]:
+    if not shared:
+        return 0.0, 0.0, 0.0
+    precision, recall = shared / ours, shared / theirs
+    return precision, recall, 2 * precision * recall / (precision + recall)
 
 
 def score(predictions: Sequence[str], references: References) -> dict[str, Any]:

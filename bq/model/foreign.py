@@ -60,6 +60,6 @@ class ForeignModel:
     def weights_file(self, part: str) -> Location:
         return huggingface.weights_file(self.location)
 
-    def load(self, part: str) -> Transformer:
+    def load(self, part: str, copy: bool = True) -> Transformer:
         theirs = huggingface.read_checkpoint(self.weights_file(part))
-        return build(self.card.architecture, import_weights(theirs, self.card.architecture, to_train=False))
+        return build(self.card.architecture, import_weights(theirs, self.card.architecture, to_train=False), copy)

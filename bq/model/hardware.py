@@ -6,6 +6,7 @@ from typing import Self
 import torch
 
 from bq.config import Precision
+from bq.errors import BqError
 
 
 def has_flash_attention(device: torch.device) -> bool:
@@ -24,12 +25,16 @@ def _has_bf16(device: torch.device) -> bool:
 class Hardware:
     device: torch.device
     dtype: torch.dtype
+    int8: bool = False  # the linear layers; all else is in `dtype`
 
     @classmethod
     def choose(cls, precision: Precision = "auto", device: torch.device | str | None = None) -> Self:
         device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-        bf16 = _has_bf16(device) if precision == "auto" else precision == "bf16"
-        return cls(device, torch.bfloat16 if bf16 else torch.float32)
+        bf16 = _has_bf16(device) if precision in ("auto", "int8") else precision == "bf16"
+        hardware = cls(device, torch.bfloat16 if bf16 else torch.float32, precision == "int8")
+        if hardware.int8 and not hardware.onednn:
+            raise BqError(f"int8 needs an x86 CPU with AVX2, and this is {device}; leave the precision at auto")
+        return hardware
 
     @property
     def bf16(self) -> bool:
@@ -39,6 +44,12 @@ class Hardware:
     def flash(self) -> bool:
         return self.bf16 and has_flash_attention(self.device)
 
+    @property
+    def onednn(self) -> bool:
+        """Whether that library has quick kernels for this device and type."""
+        is_x86 = self.device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+        return is_x86 and torch.backends.mkldnn.is_available() and (not self.bf16 or _has_bf16(self.device))
+
     def autocast(self) -> torch.autocast:
         """Without its cache on a GPU, where a CUDA graph must make its own copies of the weights."""
         return torch.autocast(
@@ -47,4 +58,5 @@ class Hardware:
 
     def __str__(self) -> str:
         name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "CPU"
-        return f"{name}, {'bf16' if self.bf16 else 'fp32'}{', flash attention' if self.flash else ''}"
+        precision = f"{'int8 and ' if self.int8 else ''}{'bf16' if self.bf16 else 'fp32'}"
+        return f"{name}, {precision}{', flash attention' if self.flash else ''}"

@@ -121,12 +121,15 @@ def import_weights(theirs: Weights, architecture: Architecture, to_train: bool =
             raise BqError(f"the checkpoint's {' and '.join(names)} differ, and bq supports only tied ones")
         return found[0].float()
 
-    weights = {name: torch.cat(list(map(get, parts))) for name, parts in _joined(architecture, layout)}
+    pieces = {name: list(map(get, parts)) for name, parts in _joined(architecture, layout)}
+    weights = {name: torch.cat(own) if len(own) > 1 else own[0] for name, own in pieces.items()}
     for name, side in layout.sides.items():
         tokens, positions = get(*side.tokens)[: architecture.vocabulary], get(side.positions)[POSITION_OFFSET:]
         added = architecture.vocabulary - len(tokens)
         noise = torch.randn(added, architecture.width, generator=torch.Generator().manual_seed(0))
-        weights[_own(name, "tokens.weight")] = torch.cat([tokens, tokens.mean(0) + 0.05 * noise])
+        if name == "encoder" or not architecture.bart:  # BART has one table
+            table = torch.cat([tokens, tokens.mean(0) + 0.05 * noise])
+        weights[_own(name, "tokens.weight")] = table
         weights[_own(name, "positions.weight")] = positions + get(side.types)[0] if side.types else positions  # type 0
     has_bias = not architecture.bart or layout.bias[0] in theirs
     bias = get(*layout.bias).flatten()[: len(tokens)] if has_bias else torch.zeros(len(tokens))

@@ -90,5 +90,5 @@ class SavedModel:
     def weights_file(self, part: str) -> Location:
         return self.folder / f"{part}.safetensors"
 
-    def load(self, part: str) -> Transformer:
-        return build(self.card.architecture, read_weights(self.weights_file(part)))
+    def load(self, part: str, copy: bool = True) -> Transformer:
+        return build(self.card.architecture, read_weights(self.weights_file(part)), copy)

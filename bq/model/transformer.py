@@ -43,30 +43,53 @@ def add_dropped(x: Tensor, update: Tensor, rate: float) -> Tensor:
     return torch.addcmul(x, update, keep.to(update.dtype), value=1 / (1 - rate))
 
 
+class Linear(nn.Linear):
+    """The GELU that follows an `activated` one belongs to it, so that one kernel can compute both."""
+
+    def __init__(self, inputs: int, outputs: int, activated: bool = False) -> None:
+        super().__init__(inputs, outputs)
+        self.activated = activated
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = super().forward(x)
+        return gelu(y) if self.activated else y
+
+
 class Layer(nn.Module):
     def __init__(self, architecture: Architecture, cross: bool) -> None:
         super().__init__()
         width, epsilon = architecture.width, architecture.norm_epsilon
         self.heads, self.dropout = architecture.heads, architecture.dropout
-        self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.qkv, self.out = Linear(width, 3 * width), Linear(width, width)
         self.attention_norm = nn.LayerNorm(width, epsilon)
         if cross:
-            self.cross_query, self.cross_kv = nn.Linear(width, width), nn.Linear(width, 2 * width)
-            self.cross_out, self.cross_norm = nn.Linear(width, width), nn.LayerNorm(width, epsilon)
-        self.expand = nn.Linear(width, architecture.feed_forward)
-        self.contract = nn.Linear(architecture.feed_forward, width)
+            self.cross_query, self.cross_kv = Linear(width, width), Linear(width, 2 * width)
+            self.cross_out, self.cross_norm = Linear(width, width), nn.LayerNorm(width, epsilon)
+        self.expand = Linear(width, architecture.feed_forward, activated=True)
+        self.contract = Linear(architecture.feed_forward, width)
         self.output_norm = nn.LayerNorm(width, epsilon)
 
     def forward(
-        self, x: Tensor, attend: Attention, memory: Tensor | None = None, attend_memory: Attention | None = None
+        self,
+        x: Tensor,
+        attend: Attention,
+        memory: Tensor | None = None,
+        attend_memory: Attention | None = None,
+        wanted: Tensor | None = None,
     ) -> Tensor:
-        """x: [..., width]. `memory` is the result of `read`, in the layout that `attend_memory` expects."""
+        """x: [..., width]. `memory` is the result of `read`, in the layout that `attend_memory` expects.
+
+        With `wanted`, the other rows of x serve as keys and values only, and are not returned.
+        """
         queries, keys_values = self.qkv(x).unflatten(-1, (3, self.heads, -1)).split([1, 2], -3)
-        x = self._add(self.attention_norm, x, self.out(attend(queries.squeeze(-3), keys_values).flatten(-2)))
+        attended = attend(queries.squeeze(-3), keys_values).flatten(-2)
+        if wanted is not None:
+            x, attended = x.index_select(0, wanted), attended.index_select(0, wanted)
+        x = self._add(self.attention_norm, x, self.out(attended))
         if memory is not None and attend_memory is not None:
             queries = self.cross_query(x).unflatten(-1, (self.heads, -1))
             x = self._add(self.cross_norm, x, self.cross_out(attend_memory(queries, memory).flatten(-2)))
-        return self._add(self.output_norm, x, self.contract(gelu(self.expand(x))))
+        return self._add(self.output_norm, x, self.contract(self.expand(x)))
 
     def read(self, encoded: Tensor) -> Tensor:
         """The source's keys and values for this layer's cross-attention: [tokens, 2, heads, size]."""
@@ -81,12 +104,17 @@ class Head(nn.Module):
         super().__init__()
         self.hidden = not architecture.bart
         if self.hidden:
-            self.dense = nn.Linear(architecture.width, architecture.width)
+            self.dense = Linear(architecture.width, architecture.width, activated=True)
             self.norm = nn.LayerNorm(architecture.width, architecture.norm_epsilon)
-        self.project = nn.Linear(architecture.width, architecture.vocabulary)
+        self.project = Linear(architecture.width, architecture.vocabulary)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.project(self.norm(gelu(self.dense(x))) if self.hidden else x)
+        return self.project(self.norm(self.dense(x)) if self.hidden else x)
+
+
+def _table(rows: int, width: int) -> nn.Embedding:
+    """Unfilled, like every weight until `build`. Drawing it on the meta device would import torch's compiler."""
+    return nn.Embedding.from_pretrained(torch.empty(rows, width), freeze=False)
 
 
 class Transformer(nn.Module):
@@ -94,8 +122,8 @@ class Transformer(nn.Module):
         super().__init__()
         self.architecture = architecture
         self.recompute = False  # keep only each layer's input for the backward pass
-        self.tokens = nn.Embedding(architecture.vocabulary, architecture.width)
-        self.positions = nn.Embedding(architecture.positions, architecture.width)
+        self.tokens = _table(architecture.vocabulary, architecture.width)
+        self.positions = _table(architecture.positions, architecture.width)
         self.embedding_norm = nn.LayerNorm(architecture.width, architecture.norm_epsilon)
         self.decoder_positions, self.decoder_embedding_norm = (
             deepcopy(module) if architecture.bart or architecture.own_tokens else module
@@ -118,11 +146,12 @@ class Transformer(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         """The weighted sum of the losses at the labelled positions, for each column of the weights."""
-        x = self.encode(batch.source)
-        if batch.target is not None:
-            x = self.decode(batch.target, x, batch.source)
-        logits = self.head(x.index_select(0, self.tensor(batch.labelled)))
-        losses = cross_entropy(logits.float(), self.tensor(batch.labels), reduction="none")
+        labelled = self.tensor(batch.labelled)
+        if batch.target is None:
+            x = self.encode(batch.source, labelled)
+        else:
+            x = self.decode(batch.target, self.encode(batch.source), batch.source).index_select(0, labelled)
+        losses = cross_entropy(self.head(x).float(), self.tensor(batch.labels), reduction="none")
         return (losses * self.tensor(batch.weights).movedim(0, -1)).sum(-1)
 
     def embed(self, ids: Tensor, positions: Tensor, decoder: bool) -> Tensor:
@@ -136,12 +165,14 @@ class Transformer(nn.Module):
             x = x.to(torch.get_autocast_dtype(x.device.type))
         return add_dropped(torch.zeros_like(x), x, self.architecture.dropout) if self.training else x
 
-    def encode(self, source: Packed) -> Tensor:
+    def encode(self, source: Packed, wanted: Tensor | None = None) -> Tensor:
+        """All tokens' outputs, or the `wanted` ones', which spares most of the last layer."""
         x = self.embed(self.tensor(source.ids), self.tensor(source.positions), decoder=False)
         attend = self._attention(source, source, x)
-        for layer in self.encoder:
+        *layers, last = self.encoder
+        for layer in layers:
             x = self._through(layer, x, attend)
-        return x
+        return self._through(last, x, attend, None, None, wanted)
 
     def decode(self, target: Packed, encoded: Tensor, source: Packed) -> Tensor:
         x = self.embed(self.tensor(target.ids), self.tensor(target.positions), decoder=True)

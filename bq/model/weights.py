@@ -32,13 +32,15 @@ def skeleton(architecture: Architecture) -> Transformer:
         return Transformer(architecture)
 
 
-def build(architecture: Architecture, weights: Weights) -> Transformer:
+def build(architecture: Architecture, weights: Weights, copy: bool = True) -> Transformer:
+    """Without a `copy`, the model is only good for being converted: it holds the very tensors, or a mapped file."""
     model = skeleton(architecture)
     for name, parameter in model.named_parameters():
         if weights[name].shape != parameter.shape:
             raise BqError(f"the weight {name} has shape {tuple(weights[name].shape)}, not {tuple(parameter.shape)}")
+        weight = weights[name].detach()
         # Swapped in place, so that modules which share this parameter keep sharing it.
-        torch.utils.swap_tensors(parameter, torch.nn.Parameter(weights[name].detach().clone()))
+        torch.utils.swap_tensors(parameter, torch.nn.Parameter(weight.clone() if copy else weight))
     return model
 
 

@@ -59,6 +59,8 @@ class TorchEngine:
         self.model, self.optimizer, self.hardware = model, optimizer, hardware
         self.gradient_norm: Tensor | float = 0.0
         self._total = torch.zeros(0, device=hardware.device)
+        # A lookup then adds its few rows to the head's gradient, and needs no vocabulary-sized one of its own.
+        model.decoder_tokens.sparse = hardware.device.type == "cpu"
 
     def step(self, batches: Sequence[Batch]) -> Tensor:
         self._total.resize_(batches[0].weights.shape[1:]).zero_()  # the same tensor in every step

@@ -70,7 +70,7 @@ class Trainer:
         steps, first_step, first_time = self.task.schedule.steps, self.step, time.monotonic()
         self._saved_at, stop = first_time, False
         while self.step < steps and not stop:
-            losses, speed = self._take_steps()
+            losses, speed = self.take_steps()
             self.state.losses += losses.sum(1).tolist()
             validation = self._validate_and_save() if self._validation_is_due() else None
             left = (time.monotonic() - first_time) * (steps - self.step) / (self.step - first_step)
@@ -128,7 +128,7 @@ class Trainer:
         for state in optimizer.state.values():
             state["step"].fill_(self.step)
 
-    def _take_steps(self) -> tuple[Tensor, float]:
+    def take_steps(self) -> tuple[Tensor, float]:
         """Step until a report or a validation is due. Returns [steps, objectives] losses, and the tokens a second."""
         started, tokens = time.perf_counter(), 0
         losses: list[Tensor] = []

@@ -9,7 +9,6 @@ import signal
 import sys
 import time
 from collections.abc import Mapping
-from enum import StrEnum
 from itertools import tee
 from pathlib import Path
 from types import FrameType
@@ -17,7 +16,25 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from bq.console import out, say
+from bq.cli.bench import bench
+from bq.cli.options import (
+    AsJson,
+    Beams,
+    DocumentColumn,
+    Html,
+    JobFile,
+    LongDocuments,
+    LongDocumentsOption,
+    MaxTokens,
+    MinTokens,
+    Model,
+    Overrides,
+    Precision,
+    PrecisionOption,
+    SummaryColumn,
+    decode_options,
+)
+from bq.console import out, print_json, say
 from bq.errors import BqError
 
 if TYPE_CHECKING:
@@ -35,43 +52,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-bench = typer.Typer(help="Time bq beside its peers, in one run.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(bench, name="bench")
-
-
-class Precision(StrEnum):
-    auto = "auto"
-    fp32 = "fp32"
-    bf16 = "bf16"
-
-
-class LongDocuments(StrEnum):
-    auto = "auto"
-    split = "split"  # type: ignore[assignment]
-    truncate = "truncate"
-    reject = "reject"
-
-
-def _check_html(path: str | None) -> str | None:
-    if path and not path.lower().endswith((".html", ".htm")):  # so that a slip cannot overwrite an input
-        raise BqError("--html must name a file that ends in .html")
-    return path
-
-
-JobFile = Annotated[str, typer.Argument(metavar="JOB", help="A job file.")]
-Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as finetune.epochs=3.")]
-Model = Annotated[
-    str, typer.Argument(metavar="MODEL", help="A run or its job file, RUN/models/SYSTEM, or a Hugging Face name.")
-]
-DocumentColumn = Annotated[str | None, typer.Option("--document", metavar="COL", help="The documents' column.")]
-SummaryColumn = Annotated[str | None, typer.Option("--summary", metavar="COL", help="The summaries' column.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Html = Annotated[str | None, typer.Option(metavar="F.html", callback=_check_html, help="Also write a report.")]
-Beams = Annotated[int | None, typer.Option(help="Beams to search with. Default: the model's.")]
-MinTokens = Annotated[int | None, typer.Option(help="The shortest summary. Default: the model's.")]
-MaxTokens = Annotated[int | None, typer.Option(help="The longest summary. Default: the model's.")]
-LongDocumentsOption = Annotated[LongDocuments, typer.Option(help="For what the model cannot read at once.")]
-PrecisionOption = Annotated[Precision, typer.Option(help="auto is bf16 where the hardware has it.")]
 
 
 @app.command()
@@ -141,7 +122,7 @@ def inspect(
     from bq import inspection
 
     result = inspection.inspect(job, selection)
-    _print_json(result) if as_json else inspection.print_inspection(result)
+    print_json(result) if as_json else inspection.print_inspection(result)
 
 
 @app.command()
@@ -161,12 +142,7 @@ def summarize(
 
     target = _output(output, source) if output else None
     documents, count = documents_to_summarize(source, document)
-    options: dict[str, Any] = {
-        "beams": beams,
-        "min_tokens": min_tokens,
-        "max_tokens": max_tokens,
-        "long_documents": long_documents.value,
-    }
+    options = decode_options(beams, min_tokens, max_tokens, long_documents)
     rejected = 0
 
     def watch(record: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -219,12 +195,7 @@ def evaluate(
 
     summarizer = Summarizer.load(model, precision.value)
     say(f"summarizing {len(documents):,} documents: {summarizer.hardware}")
-    options: dict[str, Any] = {
-        "beams": beams,
-        "min_tokens": min_tokens,
-        "max_tokens": max_tokens,
-        "long_documents": long_documents.value,
-    }
+    options = decode_options(beams, min_tokens, max_tokens, long_documents)
     summaries = summarizer.stream([row.text for row in documents], views=True, faithfulness=True, **options)
     records = [summary.record(row.id) for summary, row in zip(summaries, documents, strict=True)]
     _show_report(beside_baselines(documents, {summarizer.card.system: records}) | {"skipped": skipped}, html, as_json)
@@ -250,7 +221,7 @@ def score(
         from bq.evaluate import printing, rouge
 
         scores = rouge.score(*pairs)
-        return _print_json(scores) if as_json else printing.print_scores(scores)
+        return print_json(scores) if as_json else printing.print_scores(scores)
     columns = Columns(document, summary, ("summary", "document") if document else ("summary",), ("document",))
     systems = paired_systems(predictions, references, columns)
     from bq.evaluate.report import beside_baselines
@@ -328,26 +299,6 @@ def serve(
     serve_model(config, host, port, watch, logs)
 
 
-@bench.command("serve")
-def bench_serve(
-    model: Model = "facebook/bart-base",
-    data: Annotated[str | None, typer.Option(metavar="PATH", help="A corpus. Default: synthetic reports.")] = None,
-    document: DocumentColumn = None,
-    requests: Annotated[int, typer.Option(min=64, max=100_000, help="At 64 clients; fewer clients send fewer.")] = 192,
-    tokens: Annotated[int, typer.Option(min=1, help="The length of every summary.")] = 64,
-    peer_batch: Annotated[int | None, typer.Option(min=1, help="transformers' largest batch. Default: bq's.")] = None,
-    precision: PrecisionOption = Precision.auto,
-    as_json: AsJson = False,
-) -> None:
-    """Load a private endpoint on loopback from 1, 8 and 64 clients."""
-    from bq.bench import serving
-    from bq.serve.config import ServeConfig
-
-    config = ServeConfig.parse({"model": model, "precision": precision.value, "max_replicas": 1})
-    result = serving.benchmark(config, serving.documents(data, document, requests), tokens, peer_batch)
-    _print_json(result) if as_json else serving.print_benchmark(result)
-
-
 def _run(job: str, overrides: list[str] | None, until: "Stage") -> tuple[dict[str, Any], "RunFolder"]:
     from bq.cluster import pipeline
     from bq.config import load_job
@@ -385,7 +336,7 @@ def _show_report(report: dict[str, Any], html: str | None, as_json: bool) -> Non
 
     if html:
         write_report(durable(html).resolve(), report)
-    _print_json(report) if as_json else print_systems(report)
+    print_json(report) if as_json else print_systems(report)
 
 
 def _run_until(job: str, overrides: list[str] | None, until: "Stage") -> None:
@@ -399,10 +350,6 @@ def _suggest(*arguments: object) -> None:
     if shutil.which("bq") == sys.argv[0]:
         program = ["bq"]
     out.print("    " + shlex.join([*program, *map(str, arguments)]))
-
-
-def _print_json(value: Any) -> None:
-    print(json.dumps(value, indent=2))
 
 
 def _treat_sigterm_as_ctrl_c() -> None:

@@ -1,0 +1,69 @@
+"""Linear layers for summarizing on a CPU. oneDNN lays each matrix out once, as its kernels read it.
+
+A decoding step multiplies a few rows by every weight, and `nn.Linear` would spend most of it copying those weights.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import gelu
+
+from bq.model.hardware import Hardware
+from bq.model.transformer import Linear, Transformer
+
+ZERO = 128  # oneDNN's quick int8 kernels take unsigned inputs, in which this stands for 0
+LARGEST_INPUT = 126  # a scale that bf16 rounds up must not make it 128
+TINY = 1e-20
+
+
+class PackedLinear(nn.Module):
+    def __init__(self, linear: Linear, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight.to(dtype))
+        self.bias, self.activation = linear.bias.to(dtype, copy=True), "gelu" if linear.activated else "none"
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise.default(x, self.weight, self.bias, self.activation, [], "none")
+
+
+class Int8Linear(nn.Module):
+    """Each output's weights have a scale, and so has each token, so a document's batch does not affect its rounding."""
+
+    def __init__(self, linear: Linear, dtype: torch.dtype) -> None:
+        super().__init__()
+        largest = 127 if torch.cpu._is_vnni_supported() else 63  # without VNNI, pairs of products must fit 16 bits
+        self.scales = linear.weight.abs().amax(1).clamp_min(TINY) / largest
+        rounded = (linear.weight / self.scales[:, None]).round_().to(torch.int8)
+        self.weight = torch.ops.onednn.qlinear_prepack(rounded, None)
+        self.zeros = torch.zeros(len(rounded), dtype=torch.long)
+        self.bias, self.activated = linear.bias.to(dtype, copy=True), linear.activated
+
+    def forward(self, x: Tensor) -> Tensor:
+        scales = LARGEST_INPUT / x.abs().amax(-1, keepdim=True).clamp_min_(TINY)
+        y = self.product((x * scales).round_().to(torch.int8).view(torch.uint8).bitwise_xor_(ZERO))
+        torch.addcdiv(self.bias, y, scales, out=y)
+        return gelu(y) if self.activated else y
+
+    def product(self, rounded: Tensor) -> Tensor:
+        return torch.ops.onednn.qlinear_pointwise.default(
+            rounded, 1.0, ZERO, self.weight, self.scales, self.zeros, None, 1.0, 0, self.bias.dtype, "none", [], ""
+        )
+
+
+@torch.no_grad()
+def freeze_linear(linear: Linear, hardware: Hardware) -> nn.Module:
+    if not hardware.onednn:
+        return linear.to(hardware.device, hardware.dtype)
+    return (Int8Linear if hardware.int8 else PackedLinear)(linear, hardware.dtype)
+
+
+def freeze(model: Transformer, hardware: Hardware) -> Transformer:
+    """Make the model, in place, one that only summarizes, and does so quickly on this hardware."""
+    made: dict[Linear, nn.Module] = {}  # so that shared layers stay shared
+    for parent in list(model.modules()):
+        for name, child in parent.named_children():
+            if isinstance(child, Linear):
+                made[child] = made.get(child) or freeze_linear(child, hardware)
+                setattr(parent, name, made[child])
+    for parameter in model.parameters():
+        parameter.data = parameter.data.to(hardware.device, hardware.dtype, copy=True)  # off the mapped file
+    return model.eval()
