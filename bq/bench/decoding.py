@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from math import ceil
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +64,7 @@ def benchmark(
     if unknown := set(only) - set(peers):
         raise BqError(f"for this model and precision the peers are {', '.join(peers) or 'none'}, not {min(unknown)}")
     peers = {name: load for name, load in peers.items() if not only or name in only}
-    used = versions("torch", "transformers", *(peers.keys() & {"ctranslate2"}))
+    used = versions("torch", "transformers", *{"ctranslate2"} & {name.split("-")[0] for name in peers})
     options = {"min_tokens": tokens, "max_tokens": tokens, "long_documents": "truncate"}
     decode = card.decode.requested(options, card.method, card.architecture.positions)
     lengths = [len(source.ids) for source in stored.vocabulary().sources(texts, card.max_source_tokens)]
@@ -89,11 +90,10 @@ def _peers(stored: StoredModel, hardware: Hardware) -> dict[str, Callable[[Work]
     if stored.card.method != "plain":
         return {"one-view": _one_view}
     peers: dict[str, Callable[[Work], Summarize]] = {} if hardware.int8 else {"transformers": _transformers}
-    if stored.card.architecture.bart:
-        if hardware.device.type == "cuda":
-            peers["transformers-static"] = partial(_transformers, static=True)
-        if hardware.int8 or not hardware.bf16 or hardware.device.type == "cuda":  # it has no bf16 on a CPU
-            peers["ctranslate2"] = _ctranslate2
+    if stored.card.architecture.bart and hardware.device.type == "cuda":
+        peers |= {"transformers-static": partial(_transformers, static=True), "ctranslate2": _ctranslate2}
+    elif stored.card.architecture.bart and (hardware.int8 or not hardware.bf16):  # it has no bf16 on a CPU
+        peers |= {"ctranslate2": _ctranslate2, "ctranslate2-parallel": partial(_ctranslate2, parallel=True)}
     return peers
 
 
@@ -121,6 +121,7 @@ def generation_settings(decode: DecodeConfig) -> dict[str, Any]:
 
 def _transformers(work: Work, static: bool = False) -> Summarize:
     transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     name, device, settings = work.for_transformers(), work.hardware.device, generation_settings(work.decode)
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name)
     kind: Any = transformers.AutoModelForSeq2SeqLM
@@ -137,22 +138,35 @@ def _transformers(work: Work, static: bool = False) -> Summarize:
     return summarize
 
 
-def _ctranslate2(work: Work) -> Summarize:
+def _ctranslate2(work: Work, parallel: bool = False) -> Summarize:
+    """With `parallel`, each core takes its own part of a batch, which its documentation advises for throughput."""
     import ctranslate2
 
+    class Converter(ctranslate2.converters.TransformersConverter):  # type: ignore[misc]
+        def load_model(self, *arguments: Any, **options: Any) -> Any:
+            model = super().load_model(*arguments, **options)
+            model.config.normalize_before = False  # which it asks for, and only older checkpoints state
+            return model
+
+    transformers.logging.disable_progress_bar()
     name, hardware, decode = work.for_transformers(), work.hardware, work.decode
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name)
+    if not (folder := work.scratch / "ctranslate2").exists():
+        Converter(name).convert(str(folder))
+    workers = torch.get_num_threads() if parallel else 1
     translator = ctranslate2.Translator(
-        ctranslate2.converters.TransformersConverter(name).convert(str(work.scratch / "ctranslate2")),
+        str(folder),
         device=hardware.device.type,
         compute_type="int8" if hardware.int8 else "bfloat16" if hardware.bf16 else "float32",
-        intra_threads=torch.get_num_threads(),
+        inter_threads=workers,
+        intra_threads=torch.get_num_threads() // workers,
     )
 
     def summarize(texts: Sequence[str]) -> list[str]:
         sources = tokenizer(texts, truncation=True, max_length=work.stored.card.max_source_tokens).input_ids
         results = translator.translate_batch(
             [tokenizer.convert_ids_to_tokens(ids) for ids in sources],
+            max_batch_size=ceil(len(texts) / workers),
             beam_size=decode.beams,
             min_decoding_length=decode.min_tokens,
             max_decoding_length=decode.max_tokens,

@@ -15,7 +15,7 @@ from typing import Any
 import psutil
 import torch
 
-from bq.console import out, say, table
+from bq.console import out, say, shorten, table
 from bq.errors import BqError
 
 OURS = "bq"
@@ -34,15 +34,16 @@ class Laps:
     gpu_bytes: int = 0
     _began: float = field(default_factory=time.monotonic)
 
-    def start(self) -> None:
-        self._began = time.monotonic()
+    def start(self, moment: float | None = None) -> None:
+        self._began = moment or time.monotonic()
 
-    def lap(self) -> None:
+    def lap(self, moment: float | None = None) -> None:
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
             self.gpu_bytes = torch.cuda.max_memory_allocated()
-        self.spans.append((self._began, time.monotonic()))
-        self.start()
+        began = self._began
+        self.start(moment)
+        self.spans.append((began, self._began))
 
 
 System = Callable[[], Iterator[Laps]]
@@ -93,6 +94,8 @@ def _watch(name: str, system: System) -> Iterator[tuple[Laps, int]]:
         while not wait([future], SECONDS_BETWEEN_SAMPLES).done:
             samples.append((time.monotonic(), _memory(psutil.Process(process))))
         samples.append((time.monotonic(), _memory(psutil.Process(process))))
+    if name != OURS and (error := future.exception()):  # so that the other systems' times are not lost
+        return say(f"{name} failed, and is left out: {type(error).__name__}: {shorten(' '.join(str(error).split()))}")
     for laps in future.result():
         start, end = laps.spans[0][0], laps.spans[-1][1] + 2 * SECONDS_BETWEEN_SAMPLES
         yield laps, max((size for moment, size in samples if start <= moment <= end), default=samples[-1][1])

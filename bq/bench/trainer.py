@@ -22,6 +22,7 @@ def time_trainer(work: "Work", compiled: bool) -> Iterator[Laps]:
     from bq.bench.training import join_alone
 
     transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     hardware, batches, laps = work.hardware, work.batches(), Laps(work.case)
     pad, stage = Vocabulary.load(work.task.data).pad, work.task.job.scale.stage(1)
     zero = None

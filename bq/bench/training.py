@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
@@ -31,7 +32,7 @@ from bq.model.hardware import Hardware
 from bq.model.huggingface import import_vocabulary
 from bq.model.start import Start
 from bq.storage import RunFolder
-from bq.train.loop import Trainer
+from bq.train.loop import REPORT_EVERY, Trainer
 from bq.train.memory import KEEP_FREED_MEMORY
 from bq.train.progress import Progress
 from bq.train.task import Task
@@ -95,6 +96,8 @@ def benchmark(
     from bq.bench.trainer import time_trainer
 
     used = versions("torch", "transformers", "accelerate", "deepspeed")
+    if through_ray and steps % (every := REPORT_EVERY[Hardware.choose().device.type]):
+        raise BqError(f"a worker reports every {every} steps, so --steps must be a multiple of that")
     rows = _length_groups(pool, import_vocabulary(model["init"]), batch, steps)
     with tempfile.TemporaryDirectory(prefix="bq-") as scratch:
         # One lap more than is timed, since a run's last step also validates and saves.
@@ -173,19 +176,23 @@ def _time_loop(work: Work) -> Iterator[Laps]:
 
 
 def _time_ray_train(work: Work) -> Iterator[Laps]:
-    """Timed on the driver, by the arrival of the worker's reports."""
+    """By the worker's clock, since its reports reach the driver late."""
+    arrivals: list[tuple[float, float]] = []  # the driver's time, and the worker's
     laps, scale = Laps(work.case), work.task.job.scale
 
     def monitor(news: Any) -> None:
-        if isinstance(news, Progress) and len(laps.spans) <= work.repeats and news.step % work.steps == 0:
-            laps.lap()
-        if len(laps.spans) > work.repeats:
+        if isinstance(news, Progress) and news.step % work.steps == 0:
+            arrivals.append((time.monotonic(), news.seconds))
+        if len(arrivals) > work.repeats:
             raise _Timed
 
     with ExitStack() as cleanup, suppress(_Timed):
         context = _context(work.task.job, cleanup)
         placement = place(scale, context.cluster(), 1, worker_memory(work.task.architecture, scale), 1)
         Training(lambda: placement, None, context.folder.logs).run([work.task], monitor)
+    laps.start(began := arrivals[0][0] - arrivals[0][1])
+    for _, seconds in arrivals[: 1 + work.repeats]:
+        laps.lap(began + seconds)
     yield laps
 
 

@@ -159,9 +159,9 @@ def summarize(
         from bq.evaluate.predictions import json_line, write_records
 
         documents, again = tee(documents)
-        summaries = Summarizer.load(model, precision.value).stream(
-            (row.text for row in again), faithfulness=True, **options
-        )
+        summarizer = Summarizer.load(model, precision.value)
+        summaries = summarizer.stream((row.text for row in again), faithfulness=True, **options)
+        say(f"summarizing on {summarizer.hardware}")
         records = (watch(summary.record(row.id)) for summary, row in zip(summaries, documents, strict=True))
         write_records(target, records) if target else sys.stdout.writelines(map(json_line, records))
     if rejected:

@@ -3,15 +3,20 @@
 A decoding step multiplies a few rows by every weight, and `nn.Linear` would spend most of it copying those weights.
 """
 
+from contextlib import ExitStack
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu
 
+from bq.data.packing import Packed
 from bq.model.hardware import Hardware
 from bq.model.transformer import Linear, Transformer
 
 ZERO = 128  # oneDNN's quick int8 kernels take unsigned inputs, in which this stands for 0
 LARGEST_INPUT = 126  # a scale that bf16 rounds up must not make it 128
+PROBE_TOKENS, COMMON_TOKENS = 96, 1000
 TINY = 1e-20
 
 
@@ -26,18 +31,25 @@ class PackedLinear(nn.Module):
 
 
 class Int8Linear(nn.Module):
-    """Each output's weights have a scale, and so has each token, so a document's batch does not affect its rounding."""
+    """Each output's weights have a scale, and so has each token, so a document's batch does not affect its rounding.
 
-    def __init__(self, linear: Linear, dtype: torch.dtype) -> None:
+    The inputs are multiplied by `balance`, and the weights divided by it, before either is rounded.
+    """
+
+    def __init__(self, linear: Linear, dtype: torch.dtype, balance: Tensor | None) -> None:
         super().__init__()
+        self.balance = None if balance is None else balance.to(dtype)
+        weight = linear.weight.clone() if self.balance is None else linear.weight / self.balance
         largest = 127 if torch.cpu._is_vnni_supported() else 63  # without VNNI, pairs of products must fit 16 bits
-        self.scales = linear.weight.abs().amax(1).clamp_min(TINY) / largest
-        rounded = (linear.weight / self.scales[:, None]).round_().to(torch.int8)
+        self.scales = torch.maximum(weight.amax(1), -weight.amin(1)).clamp_min(TINY) / largest
+        rounded = weight.div_(self.scales[:, None]).round_().to(torch.int8)
         self.weight = torch.ops.onednn.qlinear_prepack(rounded, None)
         self.zeros = torch.zeros(len(rounded), dtype=torch.long)
         self.bias, self.activated = linear.bias.to(dtype, copy=True), linear.activated
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.balance is not None:
+            x = x * self.balance
         scales = LARGEST_INPUT / x.abs().amax(-1, keepdim=True).clamp_min_(TINY)
         y = self.product((x * scales).round_().to(torch.int8).view(torch.uint8).bitwise_xor_(ZERO))
         torch.addcdiv(self.bias, y, scales, out=y)
@@ -50,19 +62,43 @@ class Int8Linear(nn.Module):
 
 
 @torch.no_grad()
-def freeze_linear(linear: Linear, hardware: Hardware) -> nn.Module:
+def freeze_linear(linear: Linear, hardware: Hardware, balance: Tensor | None = None) -> nn.Module:
     if not hardware.onednn:
         return linear.to(hardware.device, hardware.dtype)
-    return (Int8Linear if hardware.int8 else PackedLinear)(linear, hardware.dtype)
+    return Int8Linear(linear, hardware.dtype, balance) if hardware.int8 else PackedLinear(linear, hardware.dtype)
+
+
+@torch.no_grad()
+def _balances(model: Transformer) -> dict[nn.Module, Tensor]:
+    """A few dimensions of the hidden state are far larger than the rest, and would leave those no precision in int8.
+
+    They are the same ones for any text, so random tokens show them. Half of their excess, in logarithms, is moved into
+    the weights, as in SmoothQuant (Xiao et al. 2023).
+    """
+    sizes: dict[nn.Module, Tensor] = {}
+
+    def measure(linear: nn.Module, inputs: tuple[Tensor]) -> None:
+        sizes[linear] = sizes.get(linear, 0) + inputs[0].square().mean(0)
+
+    architecture = model.architecture
+    readers = (each for each in model.modules() if isinstance(each, Linear) and each.in_features == architecture.width)
+    tokens = np.random.default_rng(0).integers(min(COMMON_TOKENS, architecture.vocabulary), size=PROBE_TOKENS)
+    probe = Packed.of([tokens[: architecture.positions]])
+    with ExitStack() as hooks:
+        for linear in readers:
+            hooks.enter_context(linear.register_forward_pre_hook(measure))
+        model.eval().head(model.decode(probe, model.encode(probe), probe))
+    return {linear: (size / size.median().clamp_min(TINY)).clamp_min(1) ** -0.25 for linear, size in sizes.items()}
 
 
 def freeze(model: Transformer, hardware: Hardware) -> Transformer:
     """Make the model, in place, one that only summarizes, and does so quickly on this hardware."""
+    balances = _balances(model) if hardware.int8 else {}
     made: dict[Linear, nn.Module] = {}  # so that shared layers stay shared
     for parent in list(model.modules()):
         for name, child in parent.named_children():
             if isinstance(child, Linear):
-                made[child] = made.get(child) or freeze_linear(child, hardware)
+                made[child] = made.get(child) or freeze_linear(child, hardware, balances.get(child))
                 setattr(parent, name, made[child])
     for parameter in model.parameters():
         parameter.data = parameter.data.to(hardware.device, hardware.dtype, copy=True)  # off the mapped file

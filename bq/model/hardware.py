@@ -33,7 +33,7 @@ class Hardware:
         bf16 = _has_bf16(device) if precision in ("auto", "int8") else precision == "bf16"
         hardware = cls(device, torch.bfloat16 if bf16 else torch.float32, precision == "int8")
         if hardware.int8 and not hardware.onednn:
-            raise BqError(f"int8 needs an x86 CPU with AVX2, and this is {device}; leave the precision at auto")
+            raise BqError(f"int8 is for x86 CPUs with AVX2, not for this {device.type}; leave the precision at auto")
         return hardware
 
     @property

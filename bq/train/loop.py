@@ -73,8 +73,9 @@ class Trainer:
             losses, speed = self.take_steps()
             self.state.losses += losses.sum(1).tolist()
             validation = self._validate_and_save() if self._validation_is_due() else None
-            left = (time.monotonic() - first_time) * (steps - self.step) / (self.step - first_step)
-            stop = bool(report(self._progress(losses, speed, left, validation)))
+            seconds = time.monotonic() - first_time
+            left = seconds * (steps - self.step) / (self.step - first_step)
+            stop = bool(report(self._progress(losses, speed, seconds, left, validation)))
             overdue = time.monotonic() - self._saved_at >= 60 * self.task.job.scale.checkpoint_minutes
             stop, overdue = self._on_any_rank(stop, overdue)
             if (stop or overdue) and self._saved_step < self.step:
@@ -89,13 +90,15 @@ class Trainer:
         self.model.train()
         return float(self._over_ranks(losses).sum())
 
-    def _progress(self, losses: Tensor, speed: float, left: float, validation: Validation | None) -> Progress:
+    def _progress(
+        self, losses: Tensor, speed: float, seconds: float, left: float, validation: Validation | None
+    ) -> Progress:
         task, step = self.task, self.step
         # Each objective has an equal share of the loss.
         own = dict(zip(self.objectives, (losses.mean(0) * len(self.objectives)).tolist(), strict=True))
         rate, norm = task.schedule.rate(step - 1, cross=False), float(self.engine.gradient_norm)
         return Progress(
-            task.name, str(self.hardware), step, task.schedule.steps, own, rate, norm, speed, left, validation
+            task.name, str(self.hardware), step, task.schedule.steps, own, rate, norm, speed, seconds, left, validation
         )
 
     def _engine(self, ranks: int) -> Engine:

@@ -1,5 +1,10 @@
-"""How a training process on a CPU should hold its memory."""
+"""How a training process on a CPU should hold its memory. These are read when a process starts."""
 
 # A step frees gigabytes, and the next needs them again. By default glibc gives them back to the system in between, and
-# mapping them anew takes up to a third of the step. It reads these settings when a process starts.
-KEEP_FREED_MEMORY = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
+# mapping them anew takes up to a quarter of the step. Its caches of small blocks would keep freed ones from merging.
+_MALLOC = {"arena_max": 1, "mmap_max": 0, "trim_threshold": 2**40, "tcache_count": 0, "mxfast": 0}
+
+KEEP_FREED_MEMORY = {
+    "GLIBC_TUNABLES": ":".join(f"glibc.malloc.{name}={value}" for name, value in _MALLOC.items()),
+    "LRU_CACHE_CAPACITY": "64",  # torch keeps a plan for each shape of product, and packed batches seldom repeat one
+}

@@ -20,6 +20,7 @@ class Progress(NamedTuple):
     learning_rate: float
     gradient_norm: float
     tokens_per_second: float
+    seconds: float  # since this worker began its steps
     seconds_left: float
     validation: Validation | None  # set when this step was validated and saved
 

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 from bq.data.packing import Packed
 from bq.decode.cache import CachedDecoder
-from bq.decode.search import SearchSettings, beam_search
+from bq.decode.search import SearchSettings, _top, beam_search
 from bq.model.weights import build
 from tests import toy
 from tests.model import reference
@@ -52,12 +52,23 @@ def uncached(model, source, tokens):
     )
 
 
-def test_cached_equals_uncached_as_beams_branch_and_documents_leave():
+@given(st.integers(1, 40), st.integers(1, 16), st.sampled_from([0, 0.5, 0.999]))
+def test_ranking_by_blocks_finds_the_best(blocks, count, banned):
+    generator = torch.Generator().manual_seed(blocks)
+    scores, draws = torch.rand(2, 2, 3, 64 * blocks, generator=generator)
+    best, choices = _top(scores.masked_fill_(draws < banned, -torch.inf), count)
+    assert torch.equal(best, scores.topk(count).values)
+    assert torch.equal(best, scores.gather(-1, choices))
+
+
+@pytest.mark.parametrize("tokens_at_once", [1, 60, 1024])
+def test_cached_equals_uncached_as_beams_branch_and_documents_leave(monkeypatch, tokens_at_once):
+    monkeypatch.setattr("bq.decode.cache.CPU_TOKENS_AT_ONCE", tokens_at_once)
     model, sources, rng = toy.random_model(), toy.sequences([7, 30, 1]), np.random.default_rng(0)
-    decoder = CachedDecoder(model, Packed.of(sources), beams=3, steps=6)
+    decoder = CachedDecoder(model, Packed.of(sources), beams=3, steps=18)
     histories = [[[] for _ in range(3)] for _ in sources]
     parents, tokens = torch.zeros(3, 3).long(), torch.full((3, 3), START)
-    for step in range(6):
+    for step in range(18):
         cached = decoder.logits(parents, tokens).log_softmax(-1)
         expected = [
             torch.stack([uncached(model, s, h)[-1] for h in own]) for s, own in zip(sources, histories, strict=True)

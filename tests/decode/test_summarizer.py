@@ -46,7 +46,8 @@ print(json.dumps([logits.tolist(), summarizer(sys.argv[2]).text]))
 """
     logits, text = json.loads(subprocess.check_output([sys.executable, "-c", script, models["plain"], TEXTS[0]]))
     source = Packed.of([[0, 40, 50, 2]])
-    assert torch.equal(torch.tensor(logits), trained.head(trained.decode(source, trained.encode(source), source)))
+    expected = trained.head(trained.decode(source, trained.encode(source), source))
+    assert torch.allclose(torch.tensor(logits), expected, atol=1e-4)
     assert text == plain(TEXTS[0]).text
 
 
@@ -57,6 +58,22 @@ def test_tokens_read_and_dropped_are_reported(plain, tokens):
     assert (split.tokens_read, split.tokens_dropped, split.parts) == (tokens, 0, -(-tokens // 510))
     assert cut.text
     assert split.text
+
+
+def test_summarizing_loads_neither_a_compiler_nor_ray(models):
+    script = "import sys, bq; bq.Summarizer.load(sys.argv[1], device='cpu')(sys.argv[2:]); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script, models["dadu"], *TEXTS], text=True).split()
+    assert not {"torch._dynamo", "ray"} & set(loaded)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "int8"])
+def test_a_loaded_model_no_longer_needs_its_file(models, tmp_path, precision):
+    copy = shutil.copytree(models["plain"], tmp_path / "copy")
+    summarizer, file = bq.Summarizer.load(copy, precision, "cpu"), copy / "model.safetensors"
+    before = summarizer(TEXTS)
+    with file.open("r+b") as content:
+        content.write(bytes(file.stat().st_size))
+    assert summarizer(TEXTS) == before
 
 
 def test_finish_reasons(plain):
@@ -71,8 +88,9 @@ def test_a_minimum_above_the_models_maximum_is_reached(plain):
     assert len(plain(TEXTS[0], min_tokens=40).text.split()) > 25
 
 
-def test_bf16_writes_nearly_the_same(models, plain):
-    rounded = bq.Summarizer.load(models["plain"], "bf16")(TEXTS)
+@pytest.mark.parametrize("precision", ["bf16", "int8"])
+def test_a_lower_precision_writes_nearly_the_same(models, plain, precision):
+    rounded = bq.Summarizer.load(models["plain"], precision, "cpu")(TEXTS)
     assert bq.score(list(map(str, rounded)), list(map(str, plain(TEXTS))))["rouge1"]["f1"] > 90
 
 

@@ -1,4 +1,5 @@
 import json
+import random
 from statistics import fmean
 
 import pytest
@@ -12,7 +13,7 @@ from bq.data.corpus import Document
 from bq.evaluate.baselines import best_lead_length, leads
 from bq.evaluate.predictions import paired
 from bq.evaluate.report import compare
-from bq.evaluate.rouge import METRICS
+from bq.evaluate.rouge import METRICS, score_each
 
 WORDS = [
     "the",
@@ -43,6 +44,18 @@ def test_scores_are_the_plain_mean_of_rouge_scores(pairs):
     for metric in METRICS:
         means = [100 * fmean(figures) for figures in zip(*(row[metric] for row in expected), strict=True)]
         assert [ours[metric][name] for name in ("precision", "recall", "f1")] == pytest.approx(means, abs=1e-9)
+
+
+def test_every_value_is_identical_where_many_subsequences_tie():
+    rng, scorer = random.Random(0), RougeScorer(METRICS, use_stemmer=True)
+
+    def text():
+        return "\n".join(" ".join(rng.choices("abcde", k=rng.choice([0, 1, 3, 9, 80]))) for _ in range(3))
+
+    pairs = [(text(), [text() for _ in range(rng.randint(1, 2))]) for _ in range(300)]
+    expected = (scorer.score_multi(references, prediction) for prediction, references in pairs)
+    values = [[[100 * figure for figure in each[metric]] for metric in METRICS] for each in expected]
+    assert score_each(*zip(*pairs, strict=True)).tolist() == values
 
 
 @pytest.mark.parametrize("between", ["\n", " "])

@@ -27,6 +27,8 @@ class Sizing:
         gpus = config.gpus
         if gpus is None:
             gpus = floor(50 / deployments) / 100 if machine.gpus else 0.0
+        if gpus and config.precision == "int8":
+            raise BqError("int8 is for CPUs; set `gpus` to 0, or leave the precision at auto")
         if gpus:
             threads, cpus = config.threads or 1, 0.0
             room = machine.gpus * floor(1 / gpus) // deployments
