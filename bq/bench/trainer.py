@@ -77,7 +77,7 @@ def _model(work: "Work") -> Any:
     encoder = kind.from_pretrained(name, **dropout)
     if not work.task.method:
         return encoder
-    decoder = transformers.AutoModelForCausalLM.from_pretrained(
+    decoder: Any = transformers.AutoModelForCausalLM.from_pretrained(
         name, is_decoder=True, add_cross_attention=True, use_cache=False, **dropout
     )
     encoder.roberta.embeddings = decoder.roberta.embeddings  # as bq shares them

@@ -15,6 +15,7 @@ from bq.config import Precision, ScaleConfig
 from bq.console import say
 from bq.data.corpus import Document
 from bq.evaluate.predictions import Record, read_records, write_records
+from bq.model.hardware import Hardware
 from bq.model.stored import StoredModel, open_model
 from bq.storage import Location, RunFolder, fingerprint, listing, locate, lock, remove
 
@@ -51,6 +52,8 @@ def summarize_in_parts(
         done = listing(folder / "summaries")
         left = [name for name in names if name not in done]
         say(f"summarize: {len(left):,} of {len(names):,} parts to do, of {PART_DOCUMENTS} documents each")
+        if not has_cluster():
+            say(f"summarizing on {Hardware.choose(precision)}")
         if len(left) > (0 if has_cluster() else PARTS_WITHOUT_RAY):
             _on_ray(stored, folder, left, precision, options)
         else:

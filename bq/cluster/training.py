@@ -12,7 +12,7 @@ import ray.train
 from ray.exceptions import RayError
 from ray.train.torch import TorchConfig, TorchTrainer
 from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
-from ray.train.v2.api.config import FailureConfig
+from ray.train.v2.api.config import FailureConfig, RunConfig
 
 from bq.cluster.channel import Channel
 from bq.cluster.curve import Curve, Sampled
@@ -119,7 +119,7 @@ class Training:
                 },
                 torch_config=WorkersJoinThemselves() if rendezvous else TorchConfig(),
                 scaling_config=scaling,
-                run_config=ray.train.RunConfig(
+                run_config=RunConfig(
                     name=f"{task.job.name}-{task.name}",
                     storage_path=state,
                     worker_runtime_env=None if placement.gpus else {"env_vars": KEEP_FREED_MEMORY},

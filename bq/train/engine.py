@@ -1,7 +1,7 @@
-"""How a step is taken. This file has the interface and the plain torch engine; zero.py has DeepSpeed's."""
+"""How a step is taken. This file has the interface and the plain torch engines; zero.py has DeepSpeed's."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import torch
 from torch import Tensor
@@ -59,8 +59,6 @@ class TorchEngine:
         self.model, self.optimizer, self.hardware = model, optimizer, hardware
         self.gradient_norm: Tensor | float = 0.0
         self._total = torch.zeros(0, device=hardware.device)
-        # A lookup then adds its few rows to the head's gradient, and needs no vocabulary-sized one of its own.
-        model.decoder_tokens.sparse = hardware.device.type == "cpu"
 
     def step(self, batches: Sequence[Batch]) -> Tensor:
         self._total.resize_(batches[0].weights.shape[1:]).zero_()  # the same tensor in every step
@@ -88,3 +86,19 @@ class TorchEngine:
 
     def write_moment(self, parameter: torch.nn.Parameter, moment: str, value: Tensor) -> None:
         self.optimizer.state[parameter][moment].copy_(value)
+
+
+class CpuEngine(TorchEngine):
+    """Token lookups add their few rows to the head's gradient. Autograd would make a vocabulary-sized one for each."""
+
+    def accumulate(self, batch: Batch) -> None:
+        table, lookups = self.model.decoder_tokens, []
+
+        def detach(_: torch.nn.Module, inputs: tuple[Tensor], rows: Tensor) -> Tensor:
+            lookups.append((inputs[0], leaf := rows.detach().requires_grad_()))
+            return leaf
+
+        with table.register_forward_hook(detach):
+            super().accumulate(batch)
+        for ids, rows in lookups:
+            cast(Tensor, table.weight.grad).index_add_(0, ids, cast(Tensor, rows.grad))

@@ -19,7 +19,7 @@ from bq.model.hardware import Hardware
 from bq.model.transformer import compile_blocks
 from bq.model.weights import build
 from bq.train.checkpoints import WEIGHTS, Validation
-from bq.train.engine import MOMENTS, Engine, TorchEngine, adamw, gather
+from bq.train.engine import MOMENTS, CpuEngine, Engine, TorchEngine, adamw, gather
 from bq.train.graphed import GraphedEngine
 from bq.train.progress import Progress
 from bq.train.task import Task
@@ -111,7 +111,8 @@ class Trainer:
         if stage == 0 and ranks == 1:
             flash = self.hardware.flash and task.encoder.width // task.encoder.heads % 8 == 0
             # Recomputing restores the random generator's state, which a CUDA graph cannot record.
-            return (GraphedEngine if flash and not self.model.recompute else TorchEngine)(
+            eager = CpuEngine if self.hardware.device.type == "cpu" else TorchEngine
+            return (GraphedEngine if flash and not self.model.recompute else eager)(
                 self.model, optimizer, self.hardware
             )
         from bq.train.zero import ZeroEngine  # DeepSpeed takes seconds to import

@@ -76,6 +76,7 @@ def serve_model(config: ServeConfig, host: str, port: int, watch: bool, logs: Pa
         raise BqError(f"--watch needs a folder, and {config.model} is a Hugging Face name")
     with endpoint(host, port, logs) as server:
         server.deploy(config, stored)
+        say(f"summarizing on {serve.get_deployment_handle('merge', APPLICATION).hardware.remote().result()}")
         say(f"serving {_name(stored)} at {server.url}{', with an API key' if key_digest() else ''}; Ctrl-C stops it")
         with suppress(KeyboardInterrupt):
             while not watch:

@@ -45,8 +45,12 @@ class View:
     async def __init__(self, loading: Loading, view: str) -> None:  # type: ignore[misc]
         listen_on_node_address()
         self.fingerprint = loading.model.fingerprint
-        self.batcher = Batcher(loading.summarizer([view]), loading.threads)
+        self.summarizer = loading.summarizer([view])
+        self.batcher = Batcher(self.summarizer, loading.threads)
         await self.batcher.check()
+
+    async def hardware(self) -> str:
+        return str(self.summarizer.hardware)
 
     async def search(self, fingerprint: str, source: Source, config: DecodeConfig, together: int) -> Searched | None:
         return await self.batcher.search(source, config, together) if fingerprint == self.fingerprint else None
@@ -87,6 +91,9 @@ class Merge:
         else:
             summary = self.summarizer.write(reading, found, order.views)
         return Answer(summary, self.model, searches[0].batch_size if searches else 0)
+
+    async def hardware(self) -> str:
+        return await self.views[0].hardware.remote() if self.views else str(self.summarizer.hardware)
 
     async def check(self) -> Served | None:
         await self.check_health()
