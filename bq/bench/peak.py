@@ -32,7 +32,7 @@ def peak_operations(hardware: Hardware) -> float:
     layer, best = freeze_linear(Linear(size, size), hardware), 0.0
     x = torch.randn(size, size, device=hardware.device, dtype=hardware.dtype)
     if isinstance(layer, Int8Linear):
-        x = torch.randint(256, x.shape, dtype=torch.uint8)
+        x = layer.product.round(x * 30)
     product = layer.product if isinstance(layer, Int8Linear) else layer
     for _ in range(20):
         started = time.perf_counter()

@@ -119,7 +119,7 @@ class Training:
                 },
                 torch_config=WorkersJoinThemselves() if rendezvous else TorchConfig(),
                 scaling_config=scaling,
-                run_config=RunConfig(
+                run_config=RunConfig(  # type: ignore[arg-type]  # mypy sees Ray Train's first version
                     name=f"{task.job.name}-{task.name}",
                     storage_path=state,
                     worker_runtime_env=None if placement.gpus else {"env_vars": KEEP_FREED_MEMORY},

@@ -1,8 +1,9 @@
-"""Linear layers for summarizing on a CPU. oneDNN lays each matrix out once, as its kernels read it.
+"""Linear layers for summarizing on a CPU. Each matrix is laid out once, as its kernel reads it.
 
 A decoding step multiplies a few rows by every weight, and `nn.Linear` would spend most of it copying those weights.
 """
 
+import warnings
 from contextlib import ExitStack
 
 import numpy as np
@@ -14,7 +15,7 @@ from bq.data.packing import Packed
 from bq.model.hardware import Hardware
 from bq.model.transformer import Linear, Transformer
 
-ZERO = 128  # oneDNN's quick int8 kernels take unsigned inputs, in which this stands for 0
+ZERO = 128  # the quick int8 kernels take unsigned inputs, in which this stands for 0
 LARGEST_INPUT = 126  # a scale that bf16 rounds up must not make it 128
 PROBE_TOKENS, COMMON_TOKENS = 96, 1000
 TINY = 1e-20
@@ -30,6 +31,42 @@ class PackedLinear(nn.Module):
         return torch.ops.mkldnn._linear_pointwise.default(x, self.weight, self.bias, self.activation, [], "none")
 
 
+class OneDnnProduct:
+    """For CPUs with VNNI."""
+
+    largest_weight = 127
+
+    def __init__(self, weight: Tensor, scales: Tensor, dtype: torch.dtype) -> None:
+        self.weight = torch.ops.onednn.qlinear_prepack(weight, None), scales, torch.zeros(len(scales), dtype=torch.long)
+        self.dtype = dtype
+
+    def round(self, x: Tensor) -> Tensor:
+        return x.round_().to(torch.int8).view(torch.uint8).bitwise_xor_(ZERO)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return torch.ops.onednn.qlinear_pointwise.default(
+            x, 1.0, ZERO, *self.weight, None, 1.0, 0, self.dtype, "none", [], ""
+        )
+
+
+class FbgemmProduct:
+    """For CPUs without VNNI, where oneDNN takes seven times as long over a few rows. It computes in fp32."""
+
+    largest_weight = 63  # pairs of products must fit 16 bits
+
+    def __init__(self, weight: Tensor, scales: Tensor, dtype: torch.dtype) -> None:
+        zeros = torch.zeros(len(scales), dtype=torch.long)
+        with warnings.catch_warnings(action="ignore"):  # torch deprecates this type, and FBGEMM takes no other
+            quantized = torch._make_per_channel_quantized_tensor(weight, scales.double(), zeros, 0)
+        self.weight = torch.ops.quantized.linear_prepack(quantized, None)
+
+    def round(self, x: Tensor) -> Tensor:
+        return x  # the kernel does that
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32.default(x, 1.0, ZERO, self.weight)
+
+
 class Int8Linear(nn.Module):
     """Each output's weights have a scale, and so has each token, so a document's batch does not affect its rounding.
 
@@ -40,25 +77,18 @@ class Int8Linear(nn.Module):
         super().__init__()
         self.balance = None if balance is None else balance.to(dtype)
         weight = linear.weight.clone() if self.balance is None else linear.weight / self.balance
-        largest = 127 if torch.cpu._is_vnni_supported() else 63  # without VNNI, pairs of products must fit 16 bits
-        self.scales = torch.maximum(weight.amax(1), -weight.amin(1)).clamp_min(TINY) / largest
-        rounded = weight.div_(self.scales[:, None]).round_().to(torch.int8)
-        self.weight = torch.ops.onednn.qlinear_prepack(rounded, None)
-        self.zeros = torch.zeros(len(rounded), dtype=torch.long)
+        kind = OneDnnProduct if torch.cpu._is_vnni_supported() else FbgemmProduct
+        scales = torch.maximum(weight.amax(1), -weight.amin(1)).clamp_min(TINY) / kind.largest_weight
+        self.product = kind(weight.div_(scales[:, None]).round_().to(torch.int8), scales, dtype)
         self.bias, self.activated = linear.bias.to(dtype, copy=True), linear.activated
 
     def forward(self, x: Tensor) -> Tensor:
         if self.balance is not None:
             x = x * self.balance
         scales = LARGEST_INPUT / x.abs().amax(-1, keepdim=True).clamp_min_(TINY)
-        y = self.product((x * scales).round_().to(torch.int8).view(torch.uint8).bitwise_xor_(ZERO))
+        y = self.product(self.product.round(x * scales))
         torch.addcdiv(self.bias, y, scales, out=y)
         return gelu(y) if self.activated else y
-
-    def product(self, rounded: Tensor) -> Tensor:
-        return torch.ops.onednn.qlinear_pointwise.default(
-            rounded, 1.0, ZERO, self.weight, self.scales, self.zeros, None, 1.0, 0, self.bias.dtype, "none", [], ""
-        )
 
 
 @torch.no_grad()

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from bq import BqError
 from bq.data.packing import Packed
-from bq.model.frozen import freeze, freeze_linear
+from bq.model.frozen import FbgemmProduct, OneDnnProduct, freeze, freeze_linear
 from bq.model.hardware import Hardware
 from bq.model.transformer import Linear
 from tests import toy
@@ -54,6 +54,16 @@ def test_int8_never_wraps_around():
     x = (1 + torch.arange(128) / 128)[:, None].expand(-1, 64)
     x, exact = torch.cat([x, -x]), torch.cat([layer(x), layer(-x)])
     assert torch.allclose(freeze_linear(layer, hardware)(x.to(hardware.dtype)).float(), exact, rtol=0.02)
+
+
+@torch.no_grad()
+def test_both_int8_kernels_compute_the_exact_product():
+    torch.manual_seed(0)
+    weight, scales = torch.randint(-63, 64, (48, 80), dtype=torch.int8), torch.rand(48) + 0.1
+    x = torch.rand(2, 5, 80) * 252 - 126
+    for kind in (OneDnnProduct, FbgemmProduct):
+        product = kind(weight, scales, torch.float32)
+        assert error(product(product.round(x.clone())), x.round() @ weight.float().T * scales) < 1e-6
 
 
 def test_int8_is_right_with_the_kernels_of_an_older_cpu():
