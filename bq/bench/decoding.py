@@ -153,6 +153,8 @@ def _ctranslate2(work: Work, parallel: bool = False) -> Summarize:
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name)
     if not (folder := work.scratch / "ctranslate2").exists():
         Converter(name).convert(str(folder))
+    conventions = work.stored.card.conventions
+    length = (decode.max_tokens or 0) - bool(conventions and conventions.force_end)  # it cannot force an end token
     workers = torch.get_num_threads() if parallel else 1
     translator = ctranslate2.Translator(
         str(folder),
@@ -168,8 +170,8 @@ def _ctranslate2(work: Work, parallel: bool = False) -> Summarize:
             [tokenizer.convert_ids_to_tokens(ids) for ids in sources],
             max_batch_size=ceil(len(texts) / workers),
             beam_size=decode.beams,
-            min_decoding_length=decode.min_tokens,
-            max_decoding_length=decode.max_tokens,
+            min_decoding_length=length,
+            max_decoding_length=length,
             no_repeat_ngram_size=decode.no_repeat_ngram,
             length_penalty=decode.length_penalty,
         )

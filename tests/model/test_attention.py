@@ -1,8 +1,11 @@
+from functools import partial
+
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
 
-from bq.data.objectives import Sample
+from bq.data.objectives import IGNORE, Sample
 from bq.data.packing import Packed, pack
 from bq.model.attention import FlashAttention, SequenceAttention, packed_attention
 from bq.model.hardware import Hardware
@@ -32,6 +35,38 @@ def test_a_layer_with_flash_attention_is_one_graph_for_all_lengths():
     step([5, 9, 3], [30, 21, 8])
     with torch.compiler.set_stance("fail_on_recompile"):
         step([7, 4, 6, 8, 12], [11, 40, 9, 10, 13])
+
+
+def test_the_last_layer_of_a_masked_lm_is_one_graph_for_any_number_of_labels():
+    torch.compiler.reset()
+    layer = toy.random_model(dropout=0.1).encoder[-1].to("meta", torch.bfloat16).train()
+    compiled = torch.compile(layer, backend="aot_eager", dynamic=True, fullgraph=True)
+
+    def step(lengths, labels):
+        x = torch.empty(sum(lengths), 16, device="meta", dtype=torch.bfloat16)
+        attend = FlashAttention.over(packed(lengths), packed(lengths), False, x.device)
+        output = compiled(x, attend, None, None, torch.arange(labels, device="meta"))
+        output.sum().backward()
+        assert output.shape == (labels, 16)
+
+    step([30, 21, 8], 9)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        step([11, 40, 9, 10, 13], 14)
+
+
+@pytest.mark.parametrize("decoder", [False, True])
+def test_traced_blocks_have_the_eager_loss_and_gradients(monkeypatch, decoder):
+    """The compiler's front half, which needs neither a GPU nor a C++ compiler."""
+    torch.compiler.reset()
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager", fullgraph=True))
+    sources, targets = toy.sequences([9, 40]), toy.sequences([12, 3], seed=1)
+    masked = [Sample(ids, None, np.where(ids % 3 == 0, ids, IGNORE)) for ids in sources]
+    batch = pack(list(map(Sample, sources, targets, targets)) if decoder else masked, [1 / 20] * 2)
+    models = toy.random_model(decoder=decoder), toy.random_model(decoder=decoder)
+    compile_blocks(models[0])
+    losses = [model(batch) for model in models]
+    assert_close(*losses)
+    assert_close(*(torch.autograd.grad(loss, list(m.parameters())) for loss, m in zip(losses, models, strict=True)))
 
 
 @needs_flash
