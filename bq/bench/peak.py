@@ -29,7 +29,8 @@ def search_operations(architecture: Architecture, sources: Sequence[int], beams:
 def peak_operations(hardware: Hardware) -> float:
     """The best rate of one large product, with the quickest kernel that bq has for this hardware."""
     size = 8192 if hardware.device.type == "cuda" else 2048
-    layer, best = freeze_linear(Linear(size, size), hardware), 0.0
+    linear, best = Linear(size, size), 0.0
+    layer = linear if hardware.packs_few_rows_only else freeze_linear(linear, hardware)
     x = torch.randn(size, size, device=hardware.device, dtype=hardware.dtype)
     if isinstance(layer, Int8Linear):
         x = layer.product.round(x * 30)

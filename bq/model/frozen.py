@@ -124,7 +124,9 @@ def _balances(model: Transformer) -> dict[nn.Module, Tensor]:
 def freeze(model: Transformer, hardware: Hardware) -> Transformer:
     """Make the model, in place, one that only summarizes, and does so quickly on this hardware."""
     balances = _balances(model) if hardware.int8 else {}
-    made: dict[Linear, nn.Module] = {}  # so that shared layers stay shared
+    made: dict[nn.Module, nn.Module] = {}  # so that shared layers stay shared
+    if hardware.packs_few_rows_only:
+        made = {each: each for each in {*model.encoder.modules()} - {*model.decoder.modules()}}
     for parent in list(model.modules()):
         for name, child in parent.named_children():
             if isinstance(child, Linear):

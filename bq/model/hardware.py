@@ -50,6 +50,12 @@ class Hardware:
         is_x86 = self.device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
         return is_x86 and torch.backends.mkldnn.is_available() and (not self.bf16 or _has_bf16(self.device))
 
+    @property
+    def packs_few_rows_only(self) -> bool:
+        """In fp32 with AVX2, torch's own product is a tenth quicker than oneDNN's once it has hundreds of rows."""
+        is_avx2 = self.device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX2"
+        return is_avx2 and not self.bf16 and not self.int8
+
     def autocast(self) -> torch.autocast:
         """Without its cache on a GPU, where a CUDA graph must make its own copies of the weights."""
         return torch.autocast(

@@ -9,6 +9,7 @@ from torch.testing import assert_close
 
 from bq.data.packing import Packed
 from bq.decode.cache import CachedDecoder
+from bq.decode.memory import PaddedMemory, SeparateMemory
 from bq.decode.search import SearchSettings, _top, beam_search
 from bq.model.weights import build
 from tests import toy
@@ -62,10 +63,13 @@ def test_ranking_by_blocks_finds_the_best(blocks, count, banned):
 
 
 @pytest.mark.parametrize("tokens_at_once", [1, 60, 1024])
-def test_cached_equals_uncached_as_beams_branch_and_documents_leave(monkeypatch, tokens_at_once):
-    monkeypatch.setattr("bq.decode.cache.CPU_TOKENS_AT_ONCE", tokens_at_once)
+@pytest.mark.parametrize(("separate_from", "kind"), [(0, SeparateMemory), (2**17, PaddedMemory)])
+def test_cached_equals_uncached_as_beams_branch_and_documents_leave(monkeypatch, tokens_at_once, separate_from, kind):
+    monkeypatch.setattr("bq.decode.memory.CPU_TOKENS_AT_ONCE", tokens_at_once)
+    monkeypatch.setattr("bq.decode.memory.SEPARATE_FROM", separate_from)
     model, sources, rng = toy.random_model(), toy.sequences([7, 30, 1]), np.random.default_rng(0)
     decoder = CachedDecoder(model, Packed.of(sources), beams=3, steps=18)
+    assert isinstance(decoder.memory, kind)
     histories = [[[] for _ in range(3)] for _ in sources]
     parents, tokens = torch.zeros(3, 3).long(), torch.full((3, 3), START)
     for step in range(18):
