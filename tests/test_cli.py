@@ -7,6 +7,7 @@ import pytest
 from bq import Summarizer, load_job
 from bq.cli import main
 from bq.data import synthetic
+from bq.model.hardware import Hardware
 from tests import toy
 
 ROWS = list(synthetic.reports(12, seed=3))
@@ -125,7 +126,9 @@ def test_summarize_says_what_the_document_lacks_and_gives_a_rejected_document_it
     (tmp_path / "rows.json").write_text(json.dumps([{"text": text} for text in rows]))
     code, output, errors = bq("summarize", models["plain"], "rows.json", "--long-documents", "reject")
     short, long = map(json.loads, output.splitlines())
-    assert (code, errors) == (1, "bq: 1 of 2 documents are longer than the model reads, and were rejected\n")
+    path, error = errors.splitlines()
+    assert path == f"summarizing on {Hardware.choose()}"
+    assert (code, error) == (1, "bq: 1 of 2 documents are longer than the model reads, and were rejected")
     assert long["finish_reason"] == "rejected"
     assert short["faithfulness"]["unsupported"]  # the toy always names a port or a number of days
     assert all(each["text"] in short["summary"] for each in short["faithfulness"]["unsupported"])

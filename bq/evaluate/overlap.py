@@ -1,4 +1,4 @@
-"""What a summary shares with its reference, counted as rouge-score counts it, in a tenth of the time.
+"""What a summary shares with its reference, counted as rouge-score counts it, but faster.
 
 Longest common subsequences are found by the bit-parallel method (Allison and Dix 1986; Hyyrö 2004). One integer holds
 a column of the usual table: its bit i is 0 where the reference's word i makes the subsequence longer.

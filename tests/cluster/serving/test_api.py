@@ -299,7 +299,8 @@ def test_sigterm_finishes_running_requests_and_leaves_no_process_and_no_text_in_
         assert len(running.result().json()["results"]) == 100
     assert server.process.wait(60) == 0
     assert survivors(server.options) == []
-    assert [line.split()[0] for line in server.output().splitlines()] == ["starting", "serving", "stopping"]
+    said = [line.split()[0] for line in server.output().splitlines()]
+    assert said == ["starting", "summarizing", "serving", "stopping"]
     logs = [path for path in (server.options["cwd"] / "logs").rglob("*") if path.is_file()]
     assert any("merge" in path.name for path in logs)
     private = [word.encode() for word in (SECRET, KEY, TEXTS[0][:30], "shipment")]
