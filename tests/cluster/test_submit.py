@@ -124,9 +124,9 @@ def test_an_autoscaling_cluster_waits_for_its_nodes_and_says_so(tmp_path, s3_ser
         "cluster_name": "toy",
         "max_workers": 2,
         "provider": {"type": "fake_multinode", "use_node_id_as_ip": True, "disable_node_updaters": True},
-        "head_node_type": "head",
+        "head_node_type": "ray.head.default",  # as the provider names it, or it would launch heads without end
         "available_node_types": {
-            "head": {"resources": {"CPU": 1}, "node_config": {}, "max_workers": 0},
+            "ray.head.default": {"resources": {"CPU": 1}, "node_config": {}, "max_workers": 0},
             "worker": {"resources": {"CPU": 1, "object_store_memory": 2**27}, "node_config": {}, "max_workers": 2},
         },
     }
@@ -149,4 +149,4 @@ def test_an_autoscaling_cluster_waits_for_its_nodes_and_says_so(tmp_path, s3_ser
         toy.bq("prepare", "job.yaml", f"storage={bucket}", **options | {"env": options["env"] | {"RAY_ADDRESS": ""}})
         result = toy.bq("pretrain", "job.yaml", f"storage={bucket}", **options)
     assert result.returncode == 0, result.stderr
-    assert "3 CPUs are needed and 1 are up; waiting for the autoscaler" in result.stderr
+    assert "3 CPUs are needed and 1 are up; waiting for the autoscaler" in result.stderr, result.stderr
