@@ -74,7 +74,9 @@ from tests.model.test_frozen import Hardware, test_int8_never_wraps_around
 test_int8_never_wraps_around()
 print(Hardware.choose("int8", "cpu"), Hardware.choose("auto", "cpu"))
 """
-    said = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"})
+    said = subprocess.check_output(
+        [sys.executable, "-c", script], env=os.environ | {"FBGEMM_ENABLE_INSTRUCTIONS": "AVX2"}
+    )
     assert said == b"CPU, int8 and fp32 CPU, fp32\n"
 
 
