@@ -13,14 +13,8 @@ model:
   init: distilbert/distilroberta-base
   max_source_tokens: 256
 
-pretrain:
-  objective: mlm+mslm-noun
-  max_steps: 60
-  batch_size: 8
-  validation_rows: 64
-
 finetune:
-  methods: [dadu, plain]  # in so few steps plain is well ahead, and alone it takes a quarter of the time
+  methods: [dadu, plain]
   max_steps: 400
   batch_size: 8
   learning_rate: 1.0e-4

@@ -12,11 +12,6 @@ data:
 model:
   init: FacebookAI/roberta-base
 
-pretrain:
-  objective: mlm+mslm-noun
-  epochs: 10
-  batch_size: 20
-
 finetune:
   methods: [dadu, plain]
   epochs: 5

@@ -10,9 +10,6 @@ model:
   max_source_tokens: 1024
   max_target_tokens: 400
 
-pretrain:
-  objective: none
-
 finetune:
   methods: [dadu, plain]
   epochs: 5

@@ -9,11 +9,6 @@ model:
   init: FacebookAI/roberta-base
   max_target_tokens: 128
 
-pretrain:
-  objective: mlm+mslm-noun
-  epochs: 1
-  max_steps: 20000
-
 finetune:
   methods: [dadu, plain]
   epochs: 2

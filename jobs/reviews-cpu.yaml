@@ -13,14 +13,8 @@ model:
   init: distilbert/distilroberta-base
   max_source_tokens: 128
 
-pretrain:
-  objective: mlm+mslm-noun
-  max_steps: 50
-  batch_size: 24
-  validation_rows: 200
-
 finetune:
-  methods: [dadu, plain]  # in so few steps plain is well ahead, and alone it takes a quarter of the time
+  methods: [dadu, plain]
   max_steps: 200
   batch_size: 24
   learning_rate: 1.0e-4

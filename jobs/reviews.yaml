@@ -14,10 +14,6 @@ model:
   init: FacebookAI/roberta-base
   max_source_tokens: 256
 
-pretrain:
-  objective: mlm+mslm-noun
-  epochs: 2
-
 finetune:
   methods: [dadu, plain]
   epochs: 3

@@ -19,8 +19,9 @@ finetune:
   methods: [plain]
   epochs: 1
 
-decode:
-  long_documents: truncate  # as in the thesis
+decode:  # as in the thesis
+  long_documents: truncate
+  name_penalty: 0
 
 sweep:
   cases:

@@ -17,8 +17,9 @@ finetune:
   methods: [dadu, plain, dadu-thesis]  # dadu-thesis is scored with each merge
   epochs: 5
 
-decode:
-  long_documents: truncate  # as in the thesis
+decode:  # as in the thesis
+  long_documents: truncate
+  name_penalty: 0
 
 sweep:
   space:

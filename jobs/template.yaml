@@ -16,7 +16,7 @@ model:
   max_source_tokens: 512           # the model reads this much of a document
 
 pretrain:
-  objective: mlm+mslm-noun         # or none, mlm, mslm-noun, mslm-verb, mslm-rest
+  objective: null                  # mlm+mslm-noun, mlm, mslm-noun, none, ...; null pretrains only a model from scratch
   epochs: 10
   max_steps: null
 
@@ -30,6 +30,7 @@ decode:
   beams: 4
   min_tokens: null                 # null chooses from the training summaries
   max_tokens: null
+  name_penalty: null               # against names and numbers that the document lacks; null is on unless it costs ROUGE
   long_documents: auto             # split, truncate or reject; auto takes what does best on the validation rows
 
 scale:

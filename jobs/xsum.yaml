@@ -8,10 +8,6 @@ model:
   init: FacebookAI/roberta-base
   max_target_tokens: 96
 
-pretrain:
-  objective: mlm+mslm-noun
-  epochs: 1
-
 finetune:
   methods: [dadu, plain]
   epochs: 5

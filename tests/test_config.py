@@ -75,3 +75,17 @@ def test_a_given_length_wins_over_the_stored_ones(key, value):
     merged = DecodeConfig(beams=2, min_tokens=40, max_tokens=96).overridden(DecodeConfig(**{key: value}))
     assert (getattr(merged, key), merged.beams) == (value, 2)
     assert merged.min_tokens < merged.max_tokens
+
+
+@pytest.mark.parametrize(
+    ("overrides", "pretrains"),
+    [
+        ([], False),
+        (["model.init=scratch"], True),
+        (["model.init=scratch", "pretrain.objective=none"], False),
+        (["pretrain.objective=mlm"], True),
+        (["pretrain.data.path=more.txt"], True),
+    ],
+)
+def test_a_checkpoint_is_pretrained_further_only_on_request(overrides, pretrains):
+    assert load_job(MINIMAL, overrides).pretrains == pretrains

@@ -44,17 +44,23 @@ def prepare(job, folder, tagger):
     return folder
 
 
-def task(data, checkpoints, *overrides, method="plain", part="model", init=None):
+def task(data, checkpoints, *overrides, method="plain", part="model", init=None, start=None):
     job = load_job(JOB | ({"model": {"init": str(init), "dropout": 0}} if init else {}), overrides)
     schedule = Schedule.of(job.finetune if method else job.pretrain, read_manifest(data), scratch=True)
+    schedule = schedule.of_view(job.finetune.view_steps) if start else schedule
     encoder = encoder_architecture(job.model, Vocabulary.load(data))
-    return Task(job, method, part, encoder, Start.of(job.model), schedule, data, Checkpoints(checkpoints, "toy"))
+    return Task(
+        job, method, part, encoder, start or Start.of(job.model), schedule, data, Checkpoints(checkpoints, "toy")
+    )
 
 
 def train_system(data, root, method, init=None, steps=200):
-    settings = f"finetune.max_steps={steps}", "finetune.learning_rate=0.01"
+    settings, start = (f"finetune.max_steps={steps}", "finetune.learning_rate=0.01"), None
+    if method == "dadu":
+        plain = SavedModel.open(train_system(data, root, "plain", init, steps))
+        start = Start("plain", plain.card.fingerprint, plain.weights_file("model"), plain.card.conventions)
     tasks = [
-        task(data, root / f"{method}-{part}", *settings, method=method, part=part, init=init)
+        task(data, root / f"{method}-{part}", *settings, method=method, part=part, init=init, start=start)
         for part in parts(method or "plain")
     ]
     system = method or "pretrained"

@@ -65,7 +65,7 @@ def benchmark(
         raise BqError(f"for this model and precision the peers are {', '.join(peers) or 'none'}, not {min(unknown)}")
     peers = {name: load for name, load in peers.items() if not only or name in only}
     used = versions("torch", "transformers", *{"ctranslate2"} & {name.split("-")[0] for name in peers})
-    options = {"min_tokens": tokens, "max_tokens": tokens, "long_documents": "truncate"}
+    options = {"min_tokens": tokens, "max_tokens": tokens, "name_penalty": 0, "long_documents": "truncate"}
     decode = card.decode.requested(options, card.method, card.architecture.positions)
     lengths = [len(source.ids) for source in stored.vocabulary().sources(texts, card.max_source_tokens)]
     sizes = {f"{size} of {sum(lengths[:size]) // size} tokens": size for size in batches}
@@ -99,7 +99,7 @@ def _peers(stored: StoredModel, hardware: Hardware) -> dict[str, Callable[[Work]
 
 def _bq(work: Work, only: Sequence[str] | None = None) -> Summarize:
     summarizer = Summarizer(work.stored, work.hardware, only)
-    options = work.decode.model_dump(include={"min_tokens", "max_tokens", "long_documents"})
+    options = work.decode.model_dump(include={"min_tokens", "max_tokens", "name_penalty", "long_documents"})
     return lambda texts: [summary.text for summary in summarizer(texts, **options)]
 
 

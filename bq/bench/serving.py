@@ -31,7 +31,7 @@ def benchmark(config: ServeConfig, texts: Sequence[str], tokens: int, peer_batch
     """Every system writes exactly `tokens` tokens for each document, so that all do the same work."""
     stored, options = (
         open_model(config.model),
-        {"min_tokens": tokens, "max_tokens": tokens, "long_documents": "truncate"},
+        {"min_tokens": tokens, "max_tokens": tokens, "name_penalty": 0, "long_documents": "truncate"},
     )
     decode = stored.card.decode.requested(options, stored.card.method, stored.card.architecture.positions)
     hardware, bodies = Hardware.choose(config.precision), [{"text": text} | options for text in texts]

@@ -28,6 +28,7 @@ from bq.cli.options import (
     MaxTokens,
     MinTokens,
     Model,
+    NamePenalty,
     Overrides,
     Precision,
     PrecisionOption,
@@ -134,6 +135,7 @@ def summarize(
     beams: Beams = None,
     min_tokens: MinTokens = None,
     max_tokens: MaxTokens = None,
+    name_penalty: NamePenalty = None,
     long_documents: LongDocumentsOption = LongDocuments.auto,
     precision: PrecisionOption = Precision.auto,
 ) -> None:
@@ -142,7 +144,7 @@ def summarize(
 
     target = _output(output, source) if output else None
     documents, count = documents_to_summarize(source, document)
-    options = decode_options(beams, min_tokens, max_tokens, long_documents)
+    options = decode_options(beams, min_tokens, max_tokens, name_penalty, long_documents)
     rejected = 0
 
     def watch(record: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -178,6 +180,7 @@ def evaluate(
     beams: Beams = None,
     min_tokens: MinTokens = None,
     max_tokens: MaxTokens = None,
+    name_penalty: NamePenalty = None,
     long_documents: LongDocumentsOption = LongDocuments.auto,
     precision: PrecisionOption = Precision.auto,
     html: Html = None,
@@ -195,7 +198,7 @@ def evaluate(
 
     summarizer = Summarizer.load(model, precision.value)
     say(f"summarizing {len(documents):,} documents: {summarizer.hardware}")
-    options = decode_options(beams, min_tokens, max_tokens, long_documents)
+    options = decode_options(beams, min_tokens, max_tokens, name_penalty, long_documents)
     summaries = summarizer.stream([row.text for row in documents], views=True, faithfulness=True, **options)
     records = [summary.record(row.id) for summary, row in zip(summaries, documents, strict=True)]
     _show_report(beside_baselines(documents, {summarizer.card.system: records}) | {"skipped": skipped}, html, as_json)

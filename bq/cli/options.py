@@ -40,11 +40,16 @@ Html = Annotated[str | None, typer.Option(metavar="F.html", callback=_check_html
 Beams = Annotated[int | None, typer.Option(help="Beams to search with. Default: the model's.")]
 MinTokens = Annotated[int | None, typer.Option(help="The shortest summary. Default: the model's.")]
 MaxTokens = Annotated[int | None, typer.Option(help="The longest summary. Default: the model's.")]
+NamePenalty = Annotated[
+    float | None,
+    typer.Option(help="Against names and numbers that the document lacks; 0 is off. Default: the model's."),
+]
 LongDocumentsOption = Annotated[LongDocuments, typer.Option(help="For what the model cannot read at once.")]
 PrecisionOption = Annotated[Precision, typer.Option(help="auto is bf16 where the hardware has it. int8 is for CPUs.")]
 
 
 def decode_options(
-    beams: Beams, shortest: MinTokens, longest: MaxTokens, long_documents: LongDocuments
+    beams: Beams, shortest: MinTokens, longest: MaxTokens, name_penalty: NamePenalty, long_documents: LongDocuments
 ) -> dict[str, Any]:
-    return {"beams": beams, "min_tokens": shortest, "max_tokens": longest, "long_documents": long_documents.value}
+    lengths = {"min_tokens": shortest, "max_tokens": longest}
+    return {"beams": beams, **lengths, "name_penalty": name_penalty, "long_documents": long_documents.value}

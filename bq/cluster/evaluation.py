@@ -32,7 +32,7 @@ def evaluate(context: Context, data: Manifest, systems: dict[str, SavedModel]) -
     report["systems"]["lead"]["sentences"] = length
     for system, saved in systems.items():
         report["systems"][system] |= saved.card.model_dump(
-            include={"fingerprint", "decode", "training", "curve", "long_documents"}
+            include={"fingerprint", "decode", "training", "curve", "long_documents", "name_penalty"}
         )
     write_reports(folder, report)
     record_scores(context, "test", f1_of(report))

@@ -8,11 +8,11 @@ from typing import Any
 from bq.cluster.context import Context
 from bq.cluster.curve import Curve, quarter_steps
 from bq.cluster.monitor import Monitor
-from bq.cluster.policy import with_policy
+from bq.cluster.policy import settled
 from bq.cluster.prepare import Prepared
 from bq.cluster.resources import Placement, place, worker_memory
 from bq.cluster.training import Training
-from bq.config import DecodeConfig, Method
+from bq.config import DecodeConfig, Merge, Method
 from bq.console import say
 from bq.data.objectives import parts
 from bq.data.shards import read_documents
@@ -41,15 +41,34 @@ class Models:
                 f"pretrain: skipped, since {self.job.model.init} has a decoder, and pretraining is for an encoder alone"
             )
             return start
+        if not self.job.pretrains:
+            say(
+                f"pretrain: skipped, since {self.job.model.init} is pretrained; set pretrain.objective to go on with it"
+            )
+            return start
         saved = self._obtain(None, start, {PRETRAINED: DecodeConfig()})[PRETRAINED]
-        return Start("bq", saved.card.fingerprint, saved.weights_file("model"))
+        return Start("pretrained", saved.card.fingerprint, saved.weights_file("model"))
 
     def finetune(self, start: Start) -> dict[str, SavedModel]:
-        systems: dict[str, SavedModel] = {}
-        for method, merges in self.job.systems().items():
-            decode = {name: self._decoding().model_copy(update={"merge": merge}) for name, merge in merges.items()}
-            systems |= self._obtain(method, start, decode)
-        return systems
+        """`dadu` continues the plain model, so that is trained and stored even if the job does not compare it."""
+        wanted, systems = self.job.systems(), {}
+        if wanted.keys() & {"plain", "dadu"}:
+            systems = self._finetune("plain", start, {"plain": None})
+        if "dadu" in wanted:
+            plain = systems["plain"]
+            trained = Start("plain", plain.card.fingerprint, plain.weights_file("model"), start.conventions)
+            systems |= self._finetune("dadu", trained, wanted["dadu"], name_penalty=plain.card.decode.name_penalty)
+        if "dadu-thesis" in wanted:
+            systems |= self._finetune("dadu-thesis", start, wanted["dadu-thesis"])
+        return {name: systems[name] for name in self.job.system_names()}
+
+    def _finetune(
+        self, method: Method, start: Start, merges: dict[str, Merge | None], **settings: Any
+    ) -> dict[str, SavedModel]:
+        decode = {
+            name: self._decoding().model_copy(update={"merge": merge, **settings}) for name, merge in merges.items()
+        }
+        return self._obtain(method, start, decode)
 
     def _decoding(self) -> DecodeConfig:
         """The job's settings, with lengths from the training summaries where it gives none."""
@@ -81,7 +100,7 @@ class Models:
                 card = self._train(tasks, card)
             weights = {task.part: task.checkpoints.file(card.training[task.part]["best_step"]) for task in tasks}
         cards = (
-            card.model_copy(update={"system": name, "decode": decode, "long_documents": {}})
+            card.model_copy(update={"system": name, "decode": decode, "long_documents": {}, "name_penalty": {}})
             for name, decode in systems.items()
         )
         return {card.system: self._store(card, weights) for card in cards}
@@ -90,13 +109,21 @@ class Models:
         config = self.job.finetune if method else self.job.pretrain
         folder, manifest = self.prepared.finetuning if method else self.prepared.pretraining
         schedule = Schedule.of(config, manifest, self.job.model.scratch)
+        scored = quarter_steps(schedule.steps) if method else ()
+        if method == "dadu":
+            schedule = schedule.of_view(self.job.finetune.view_steps)
+            scored = (schedule.steps,)  # scoring so short a run four times would take about as long as the run
         encoder = self.encoder if method else replace(self.encoder, share_weights=True)  # there is no decoder yet
         data = manifest["fingerprint"], file_digest(folder / TOKENIZER)
-        settings = config.model_dump(exclude={"methods", "data"}), asdict(schedule), asdict(encoder), self.job.seed
+        settings = (
+            config.model_dump(exclude={"methods", "data", "view_steps"}),
+            asdict(schedule),
+            asdict(encoder),
+            self.job.seed,
+        )
         key = fingerprint(data, start.fingerprint, method, part, settings)
         checkpoints = Checkpoints(self.folder.checkpoints(task_name(method, part), key), key)
-        quarters = quarter_steps(schedule.steps) if method else ()
-        return Task(self.job, method, part, encoder, start, schedule, folder, checkpoints, quarters)
+        return Task(self.job, method, part, encoder, start, schedule, folder, checkpoints, scored)
 
     def _train(self, tasks: list[Task], card: ModelCard) -> ModelCard:
         """Finish the tasks, and return the card with their records."""
@@ -134,6 +161,6 @@ class Models:
             if read_manifest(saved.folder):
                 say(f"{card.system}: the earlier model is kept in {self.folder.set_aside(card.system)}")
             saved.write(self.vocabulary, weights)
-        saved = with_policy(self.context, saved)
+        saved = settled(self.context, saved)
         saved.write_card()
         return saved

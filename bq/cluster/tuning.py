@@ -62,13 +62,14 @@ class TrialRunner(tune.Trainable):
 
     def _run(self, work: Work) -> None:
         first = work.context.job.system_names()[0]
+        judged = "plain" if first == "dadu" else first  # most of dadu's training is that of its start
 
         def on_progress() -> None:
             if self._stop.is_set():
                 raise StoppedError
 
         def on_score(system: str, point: Mapping[str, float]) -> None:
-            if system == first:
+            if system == judged:
                 self._news.put({"quarter": point["quarter"], "score": point[self._metric]})
 
         try:

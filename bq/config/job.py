@@ -97,7 +97,7 @@ class PretrainDataConfig(Section):
 
 
 class PretrainConfig(TrainingConfig):
-    objective: PretrainObjective = "mlm+mslm-noun"
+    objective: PretrainObjective | None = None  # None: `Job.pretrains` decides between the thesis's and none
     epochs: PositiveInt = 10
     mlm_unit: Literal["document", "sentence"] = "document"
     data: PretrainDataConfig = PretrainDataConfig()
@@ -106,6 +106,7 @@ class PretrainConfig(TrainingConfig):
 class FinetuneConfig(TrainingConfig):
     methods: Annotated[list[Method], BeforeValidator(_as_list), Field(min_length=1)] = ["dadu", "plain"]
     cross_attention_learning_rate: PositiveFloat | None = None
+    view_steps: PositiveInt | None = None
 
 
 class DecodeConfig(Section):
@@ -114,6 +115,7 @@ class DecodeConfig(Section):
     max_tokens: PositiveInt | None = None
     length_penalty: float = Field(default=1.0, ge=-5, le=5)
     no_repeat_ngram: NonNegativeInt = 3
+    name_penalty: float | None = Field(default=None, ge=0, le=100)
     merge: Merge | None = None
     long_documents: LongDocuments = "auto"
 
@@ -189,10 +191,17 @@ class Job(Section):
     scale: ScaleConfig = ScaleConfig()
     sweep: SweepConfig = SweepConfig()
 
+    @property
+    def pretrains(self) -> bool:
+        """Continuing a checkpoint's pretraining on the pairs that it is then fine-tuned on has to be asked for."""
+        if self.pretrain.objective:
+            return self.pretrain.objective != "none"
+        return self.model.scratch or bool(self.pretrain.data.model_dump(exclude_none=True))
+
     def pretrain_data(self) -> DataConfig | None:
         """The pretraining corpus, if it is not `data`. Without a path, it is `data` with some keys changed."""
         given = self.pretrain.data.model_dump(exclude_none=True)
-        if not given or self.pretrain.objective == "none":
+        if not given or not self.pretrains:
             return None
         return DataConfig(**given) if "path" in given else self.data.model_copy(update=given)
 

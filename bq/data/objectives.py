@@ -12,12 +12,15 @@ from bq.data.vocabulary import VIEWS, Ids, Vocabulary, WordClass
 
 IGNORE = -100
 MASK_RATE = 0.15
+WORD_SHARE = 0.2  # of a placeholder's label in `dadu`, which goes to the word that it stands for
+THESIS_OBJECTIVE = "mlm+mslm-noun"
 
 
 class Sample(NamedTuple):
     source: Ids
     decoder_input: Ids | None  # None: the labels belong to the source's positions
     labels: Ids  # IGNORE where there is nothing to predict
+    words: Ids | None = None  # second labels, which take WORD_SHARE of each first one
 
 
 Objective = Callable[[Example, np.random.Generator], list[Sample]]
@@ -67,13 +70,9 @@ def seq2seq(
     """The decoder reads `prefix` before the summary, and is not asked to predict any of it."""
     labels = example.target if own is None else vocabulary.view(example.target, example.classes, own)
     read = labels if reads_view else example.target
-    return [
-        Sample(
-            example.source,
-            np.concatenate([prefix, read[:-1]]),
-            np.concatenate([np.full_like(prefix[1:], IGNORE), labels]),
-        )
-    ]
+    labels, words = (np.concatenate([np.full_like(prefix[1:], IGNORE), ids]) for ids in (labels, example.target))
+    learns_words = own is not None and not reads_view
+    return [Sample(example.source, np.concatenate([prefix, read[:-1]]), labels, words if learns_words else None)]
 
 
 def pretraining(config: PretrainConfig, vocabulary: Vocabulary, positions: int) -> dict[str, Objective]:
@@ -81,7 +80,7 @@ def pretraining(config: PretrainConfig, vocabulary: Vocabulary, positions: int) 
         name: partial(mlm, vocabulary, config.mlm_unit == "sentence")
         if name == "mlm"
         else partial(mslm, vocabulary, VIEWS[name.removeprefix("mslm-")], positions)
-        for name in config.objective.split("+")
+        for name in (config.objective or THESIS_OBJECTIVE).split("+")
     }
 
 

@@ -37,7 +37,7 @@ class Batch:
     source: Packed
     target: Packed | None
     labelled: NDArray[np.int64]  # [labels], indices into the target, or into the source if there is none
-    labels: NDArray[np.int64]  # [labels]
+    labels: NDArray[np.int64]  # [labels], or [labels, 2] with the samples' `words`
     weights: NDArray[np.float32]  # [labels], or [labels, objectives] to keep their losses apart
 
 
@@ -49,6 +49,8 @@ def pack(samples: Sequence[Sample], weights: ArrayLike) -> Batch:
     labelled = np.flatnonzero(labels != IGNORE)
     if not len(labelled):  # one weightless label, so that every rank has a gradient for every parameter
         labelled, labels, spread = np.array([0]), np.array([0]), 0 * spread[:1]
+    if words := [sample.words for sample in samples if sample.words is not None]:
+        labels = np.stack([labels, np.concatenate(words)], 1)
     source = Packed.of([sample.source for sample in samples])
     return Batch(source, Packed.of(inputs) if inputs else None, labelled, labels[labelled], spread[labelled])
 
@@ -60,8 +62,8 @@ def pad(batch: Batch) -> Batch:
     source, target = _pad(batch.source, added, steps=16), batch.target and _pad(batch.target, added, steps=4)
     labels = len(target.ids) if target else _round_up(len(batch.labels), steps=4)
     room = 0, labels - len(batch.labels)
-    weights = np.pad(batch.weights, [room, (0, 0)][: batch.weights.ndim])
-    return Batch(source, target, np.pad(batch.labelled, room), np.pad(batch.labels, room), weights)
+    arrays = (np.pad(own, [room, (0, 0)][: own.ndim]) for own in (batch.labelled, batch.labels, batch.weights))
+    return Batch(source, target, *arrays)
 
 
 def _pad(packed: Packed, sequences: int, steps: int) -> Packed:

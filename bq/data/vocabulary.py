@@ -63,6 +63,7 @@ class Vocabulary:
         self.first_placeholder: int = tokenizer.get_vocab_size()
         self.placeholders = slice(self.first_placeholder, self.first_placeholder + 2 * len(VIEWS))
         self.size = -(-self.placeholders.stop // 64) * 64
+        self.knows_names = self.first_placeholder >= MIN_TOKENS_FOR_NAMES
 
     @classmethod
     def load(cls, folder: Location) -> Self:
@@ -87,19 +88,19 @@ class Vocabulary:
         write_text(folder / FILE, self.tokenizer.to_str(pretty=True))
 
     @cached_property
-    def _texts(self) -> list[str]:
+    def texts(self) -> list[str]:
         """Each token's text. Control tokens, placeholders and unused ids have none."""
         texts: list[str] = self.tokenizer.decode_batch([[id] for id in range(self.first_placeholder)])
         return texts + [""] * (self.size - len(texts))
 
     @cached_property
     def is_text(self) -> NDArray[np.bool_]:
-        return np.array([bool(text) for text in self._texts])
+        return np.array([bool(text) for text in self.texts])
 
     @cached_property
     def is_word(self) -> NDArray[np.bool_]:
         """Tokens with a letter or digit. A fragment of a multi-byte character decodes to U+FFFD, and counts."""
-        return np.array([bool(re.search(r"[^\W_]|\ufffd", text)) for text in self._texts])
+        return np.array([bool(re.search(r"[^\W_]|\ufffd", text)) for text in self.texts])
 
     @cached_property
     def is_classless(self) -> NDArray[np.bool_]:
@@ -114,25 +115,25 @@ class Vocabulary:
     @cached_property
     def is_first(self) -> NDArray[np.bool_]:
         """Tokens that start with a space, and the placeholders for them."""
-        first = np.array([text.startswith(" ") for text in self._texts])
+        first = np.array([text.startswith(" ") for text in self.texts])
         first[self.placeholders][::2] = True
         return first
 
     @cached_property
     def ends_sentence(self) -> NDArray[np.bool_]:
-        return np.array([bool(re.fullmatch(r"\W*[.!?]\W*", text)) for text in self._texts])
+        return np.array([bool(re.fullmatch(r"\W*[.!?]\W*", text)) for text in self.texts])
 
     @cached_property
     def ends_line(self) -> NDArray[np.bool_]:
-        return np.array([text.endswith("\n") for text in self._texts])
+        return np.array([text.endswith("\n") for text in self.texts])
 
     @cached_property
     def may_open_sentence(self) -> NDArray[np.bool_]:
-        return np.array([text.startswith(" ") and not text[1:2].islower() for text in self._texts])
+        return np.array([text.startswith(" ") and not text[1:2].islower() for text in self.texts])
 
     def is_name(self, word: str) -> bool:
         """Whether the tokenizer's corpus had the word more often with a capital. Common tokens have low ids."""
-        if self.first_placeholder < MIN_TOKENS_FOR_NAMES:
+        if not self.knows_names:
             return False
         spellings = [f" {spelling}" for spelling in (word.lower(), word, word.capitalize())]
         encodings = self.tokenizer.encode_batch_fast(spellings, add_special_tokens=False)
@@ -141,7 +142,7 @@ class Vocabulary:
 
     def is_suffix(self, id: int) -> bool:
         """Whether the token is like `'s`, which belongs to the word before it."""
-        return self._texts[id].startswith("'")
+        return self.texts[id].startswith("'")
 
     def placeholder(self, classes: NDArray[np.integer], ids: NDArray[np.integer]) -> Ids:
         return (self.first_placeholder + 2 * classes.astype(np.int32) + ~self.is_first[ids]).astype(np.int32)

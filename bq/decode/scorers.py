@@ -1,14 +1,16 @@
 """What the search asks for probabilities: one model, or the three views' models in lockstep."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from bq.data.objectives import WORD_SHARE
 from bq.data.vocabulary import VIEWS, Vocabulary, WordClass
 from bq.decode.cache import CachedDecoder
+from bq.decode.names import Letters
 from bq.decode.search import NEVER
 from bq.model.graphs import Recorder
 from bq.model.saved import Conventions
@@ -35,6 +37,10 @@ class Tokens:
             for own in VIEWS.values()
         ]
         self.views = torch.from_numpy(np.stack(views)).long().to(device)  # [view, class * vocabulary + token]
+
+    @cached_property
+    def letters(self) -> Letters:
+        return Letters.of(self.vocabulary, self.device)
 
     def forbidden(self, own: WordClass | None) -> Tensor:
         """The ids that a model never writes: control tokens, unused ids, and placeholders that are not in its view."""
@@ -74,33 +80,47 @@ class OneModel(DecoderScorer):
         return scores.index_fill_(-1, self.forbidden, NEVER)
 
 
-class Lockstep(DecoderScorer):
-    """The noun, verb and rest models agree on the kind of the next token, and that kind's model picks the word.
+class ThreeViews(DecoderScorer):
+    def predict(self, parents: Tensor, read: Sequence[Tensor]) -> list[Tensor]:
+        """Each view's probabilities, after it has `read` its tokens."""
 
-    If each decoder reads its own view, a token's class changes what they read, so a choice is a class and a token.
-    If they all read the summary, a choice is a token, and its probability is summed over the classes.
-    """
+        def predict(decoder: CachedDecoder, tokens: Tensor) -> Tensor:
+            return decoder.logits(parents, tokens).softmax(-1, dtype=torch.float32)
 
-    def __init__(self, decoders: Sequence[CachedDecoder], tokens: Tokens, read_views: bool) -> None:
+        return self.tokens.recorder.side_by_side(
+            [partial(predict, *each) for each in zip(self.decoders, read, strict=True)]
+        )
+
+
+class Summed(ThreeViews):
+    """For `dadu`, whose views all read the summary. A token's probabilities are added up over them."""
+
+    def __init__(self, decoders: Sequence[CachedDecoder], tokens: Tokens) -> None:
         super().__init__(decoders, tokens)
-        self.read_views = read_views
-        self.by_class: list[Tensor] = []
+        # A word is wholly one view's, and the other two give it their share. Every view has punctuation whole.
+        self.scale = (tokens.is_word / (1 + 2 * WORD_SHARE)).index_fill_(0, tokens.classless, 1 / len(VIEWS))
+        self.by_view: list[Tensor] = []
 
     def log_probabilities(self, parents: Tensor, choices: Tensor) -> Tensor:
-        def predict(index: int) -> Tensor:
-            read = self.tokens.views[index][choices] if self.read_views else choices
-            return self.decoders[index].logits(parents, read).softmax(-1, dtype=torch.float32)
-
-        probabilities = self.tokens.recorder.side_by_side([partial(predict, index) for index in range(len(VIEWS))])
-        noun, verb, rest = self.by_class = lockstep(probabilities, self.tokens)
-        return (torch.cat(self.by_class, -1) if self.read_views else (noun + verb).add_(rest)).log_()
+        noun, verb, rest = self.by_view = self.predict(parents, [choices] * len(VIEWS))
+        summed = (noun + verb).add_(rest).clamp_min_(TINY).mul_(self.scale)
+        return summed.div_(summed.sum(-1, keepdim=True)).log_()
 
     def attribute(self, parents: Tensor, choices: Tensor) -> Tensor:
-        """Where the classes are summed, a token's writer is the model that gave it the most."""
-        if self.read_views:
-            return choices
-        shares = torch.stack([p.flatten(1).gather(1, parents * self.vocabulary + choices) for p in self.by_class])
+        """A token's writer is the view that gave it the most."""
+        shares = torch.stack([p.flatten(1).gather(1, parents * self.vocabulary + choices) for p in self.by_view])
         return shares.argmax(0) * self.vocabulary + choices
+
+
+class Lockstep(ThreeViews):
+    """For `dadu-thesis`. The three models agree on the kind of the next token, and that kind's model picks the word.
+
+    Each reads its own view, so a token's class changes what they read, and a choice is a class and a token.
+    """
+
+    def log_probabilities(self, parents: Tensor, choices: Tensor) -> Tensor:
+        probabilities = self.predict(parents, [view[choices] for view in self.tokens.views])
+        return torch.cat(lockstep(probabilities, self.tokens), -1).log_()
 
 
 def lockstep(probabilities: Sequence[Tensor], tokens: Tokens) -> list[Tensor]:

@@ -7,10 +7,12 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from bq.decode.names import NamePenalty
 from bq.model.graphs import Recorder
 
 NEVER = -torch.inf
 BLOCK = 64  # of choices; a vocabulary is a multiple of it
+NAME_CANDIDATES = 16  # for each beam, since its best ones may all be names that the document lacks
 GRAPH_STEPS_UNCHECKED = 4  # asking a GPU which documents are done makes it wait
 GRAPH_MIN_DROPPED = 16
 
@@ -73,8 +75,8 @@ class Beams(NamedTuple):
 class Search:
     """The state of a search. A step updates it in place and reads nothing on the host, so a graph can replay it."""
 
-    def __init__(self, scorer: Scorer, settings: SearchSettings) -> None:
-        self.scorer, self.settings = scorer, settings
+    def __init__(self, scorer: Scorer, settings: SearchSettings, names: NamePenalty | None = None) -> None:
+        self.scorer, self.settings, self.names = scorer, settings, names
         shape, device = (scorer.documents, settings.beams), scorer.device
         self.running, self.finished = (
             Beams(torch.full((*shape, settings.max_tokens), -1, device=device), torch.full(shape, NEVER, device=device))
@@ -93,7 +95,7 @@ class Search:
             _restrict(scores, self.running.tokens, self.length, scorer, settings)
         else:
             scores.fill_(NEVER)[..., forced] = 0
-        candidates, parents, choices = _extend(self.running, scores, self.length, scorer)
+        candidates, parents, choices = _extend(self.running, scores, self.length, scorer, self.names)
         self.length += 1
         ends = (choices % scorer.vocabulary == scorer.end) | (self.length == settings.max_tokens)
         penalty = self.length.float() ** settings.length_penalty
@@ -102,6 +104,8 @@ class Search:
         self.running.assign(Beams(candidates.tokens.take_along_dim(index[..., None], 1), best))
         torch.gather(parents, 1, index, out=self.parents)
         torch.gather(choices, 1, index, out=self.choices)
+        if self.names:
+            self.names.follow(self.parents, self.choices % scorer.vocabulary)
         self.done |= best[:, 0] / penalty <= self.finished.scores[:, -1]
         if settings.stop_early:
             self.done |= self.finished.scores[:, -1] > NEVER
@@ -114,6 +118,8 @@ class Search:
     def drop_done(self) -> None:
         left = (~self.done).nonzero()[:, 0]
         self.scorer.keep(left)
+        if self.names:
+            self.names.keep(left)
         self.running, self.finished = self.running.keep(left), self.finished.keep(left)
         self.rows, self.done = self.rows[left], self.done[left]
         self.parents, self.choices = self.parents[left], self.choices[left]
@@ -124,12 +130,13 @@ def beam_search(
     settings: SearchSettings,
     abandoned: Callable[[], Sequence[int]] = tuple,
     recorder: Recorder | None = None,
+    names: NamePenalty | None = None,
 ) -> list[Hypothesis]:
     """The best hypothesis for each of the scorer's documents, but for those that `abandoned` names at some step.
 
     With a `recorder`, the steps after the first are replays of a CUDA graph.
     """
-    search, replay = Search(scorer, settings), None
+    search, replay = Search(scorer, settings, names), None
     results: dict[int, Hypothesis] = {}
     for step in range(settings.max_tokens):
         last = step + 1 == settings.max_tokens
@@ -173,10 +180,14 @@ def _restrict(scores: Tensor, written: Tensor, length: Tensor, scorer: Scorer, s
         by_token.scatter_add_(-1, grams[:, :, None, :, -1].expand(shape), bans)
 
 
-def _extend(running: Beams, scores: Tensor, length: Tensor, scorer: Scorer) -> tuple[Beams, Tensor, Tensor]:
+def _extend(
+    running: Beams, scores: Tensor, length: Tensor, scorer: Scorer, names: NamePenalty | None
+) -> tuple[Beams, Tensor, Tensor]:
     """The best continuations, with their parents and choices: two for each beam, since up to half of them may end."""
     wanted = 2 * scores.shape[1]
-    best, choices = _top(scores, min(wanted, scores.shape[-1]))
+    best, choices = _top(scores, min(max(wanted, NAME_CANDIDATES) if names else wanted, scores.shape[-1]))
+    if names:
+        best -= names.of(choices % scorer.vocabulary)
     totals, index = (best + running.scores[..., None]).flatten(1).topk(wanted)
     parents, choices = index // best.shape[-1], choices.flatten(1).gather(1, index)
     tokens = running.tokens.take_along_dim(parents[..., None], 1)

@@ -13,8 +13,9 @@ from bq.data.packing import Packed
 from bq.data.vocabulary import VIEWS, Source
 from bq.decode.cache import CachedDecoder
 from bq.decode.merge import merge_positional
+from bq.decode.names import NamePenalty
 from bq.decode.reading import WHOLE, Reading
-from bq.decode.scorers import Lockstep, OneModel, Tokens
+from bq.decode.scorers import Lockstep, OneModel, Summed, Tokens
 from bq.decode.search import Hypothesis, Scorer, SearchSettings, beam_search
 from bq.decode.summary import FinishReason, Summary, describe_views
 from bq.errors import BqError
@@ -111,12 +112,23 @@ class Summarizer:
             if self.card.conventions
             else {}
         )
-        settings = SearchSettings(**config.model_dump(exclude={"merge", "long_documents"}), **conventions)
+        settings = SearchSettings(
+            **config.model_dump(exclude={"name_penalty", "merge", "long_documents"}), **conventions
+        )
         scorers = self._scorers(Packed.of([source.ids for source in sources]), settings, config.merge == "positional")
         recorder = self._tokens.recorder
         graphs = recorder if self.hardware.device.type == "cuda" else None
         with recorder.stream():
-            return list(zip(*(beam_search(scorer, settings, abandoned, graphs) for scorer in scorers), strict=True))
+            each = (
+                beam_search(scorer, settings, abandoned, graphs, self._names(sources, config)) for scorer in scorers
+            )
+            return list(zip(*each, strict=True))
+
+    def _names(self, sources: Sequence[Source], config: DecodeConfig) -> NamePenalty | None:
+        if not config.name_penalty:
+            return None
+        ids = [source.ids for source in sources]
+        return NamePenalty(ids, self.vocabulary, self._tokens.letters, config.name_penalty, config.beams)
 
     def for_parts(self, config: DecodeConfig) -> DecodeConfig:
         """A part's summary has the model's own lengths, but at most a third of what it reads, so each round shrinks."""
@@ -156,4 +168,4 @@ class Summarizer:
         if positional or self.card.method == "plain":
             yield from (OneModel(next(decoders), self._tokens, VIEWS.get(name)) for name in self.models)
         else:
-            yield Lockstep(list(decoders), self._tokens, self.card.method == "dadu-thesis")
+            yield (Summed if self.card.method == "dadu" else Lockstep)(list(decoders), self._tokens)

@@ -70,6 +70,20 @@ def check(summary: str, document: str, is_name: NameTest | None = None) -> Faith
     return Faithfulness(unsupported, round(sum(copied) / max(1, len(copied)), 4))
 
 
+def is_number(word: str) -> bool:
+    return word[:1].isdecimal() or (word.lower() in NUMBERS and word.lower() not in SELDOM_NUMBERS)
+
+
+def spellings(document: str) -> set[str]:
+    """The ways, in lower case, in which a summary can write the document's words and their parts."""
+    keys = set(map(_key, set(WORD.findall(document))))
+    runs = {
+        run for pattern in (r"[^\W_]+", r"[^\W_]+(?:[.,][^\W_]+)+") for run in re.findall(pattern, document.lower())
+    }
+    words = keys | runs | {word for word, key in NUMBERS.items() if key in keys}
+    return words | {word.removesuffix("s") if word.endswith("s") else f"{word}s" for word in words}
+
+
 def _key(word: str) -> str:
     """Equal for 1,000 and 1000, seven and 7, U.S. and US, Zürich and ZURICH."""
     if word[0].isdecimal():
@@ -91,7 +105,7 @@ def _mentions(
 
     def kind(index: int) -> Literal["name", "number"] | None:
         word = words[index][0]
-        if word[0].isdecimal() or (word.lower() in NUMBERS and word.lower() not in SELDOM_NUMBERS):
+        if is_number(word):
             return "number"
         if not word[0].isupper() or len(word) < 2 or NEVER_NAMES.fullmatch(word):
             return None

@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from bq.config import Job
 from bq.data.hub import NAME
 from bq.data.selection import describe_counts
 from bq.evaluate.report import SHOWN
@@ -40,7 +41,7 @@ def _settings(saved: SavedModel, training: dict[str, Any]) -> dict[str, Any]:
         "data": job["data"],
         "model": model | {key: getattr(card.architecture, key) for key in sizes},
     }
-    if job["pretrain"]["objective"] != "none" and not card.conventions:
+    if Job.model_validate(job).pretrains and not card.conventions:
         settings["pretrain"] = job["pretrain"]
     if card.method:
         settings |= {"finetune": job["finetune"], "decode": card.decode.model_dump()}

@@ -105,6 +105,7 @@ def import_decoding(name: str, given: Config, positions: int) -> DecodeConfig:
             "max_tokens": longest,
             "length_penalty": given.get("length_penalty", 1.0),
             "no_repeat_ngram": given.get("no_repeat_ngram_size", 0),
+            "name_penalty": given.get("bq_name_penalty", 0),
             "long_documents": given.get("bq_long_documents", "auto"),
         }
     )
@@ -114,7 +115,8 @@ def export_config(card: ModelCard, vocabulary: Vocabulary) -> dict[str, Any]:
     """The ids after the tokenizer's stay in the model, since they were part of every softmax in its training."""
     architecture = card.architecture
     ids = {"bos_token_id": vocabulary.bos, "pad_token_id": vocabulary.pad, "eos_token_id": vocabulary.eos}
-    own = ids | {"decoder_start_token_id": card.prefix(vocabulary)[0], "bq_long_documents": card.decode.long_documents}
+    own = ids | {"decoder_start_token_id": card.prefix(vocabulary)[0]}
+    own |= {f"bq_{key}": getattr(card.decode, key) for key in ("long_documents", "name_penalty")}
     if architecture.bart:
         sizes = {key: getattr(architecture, field) for field, key in BART_SIZES.items()}
         sizes |= {f"decoder_{key}": sizes[f"encoder_{key}"] for key in ("attention_heads", "ffn_dim")}

@@ -14,7 +14,7 @@ from bq.model.transformer import Architecture, Transformer
 from bq.model.weights import build
 from bq.storage import Location, file_digest, fingerprint
 
-GENERATION_KEYS_OF_CONFIG = ("model_type", "decoder_start_token_id", "bq_long_documents")
+GENERATION_KEYS_OF_CONFIG = ("model_type", "decoder_start_token_id", "bq_long_documents", "bq_name_penalty")
 
 
 def generation_settings(name: str) -> dict[str, Any]:

@@ -41,6 +41,7 @@ class ModelCard(BaseModel, frozen=True):
     curve: list[dict[str, float]] = []  # validation ROUGE during training
     conventions: Conventions | None = None
     long_documents: dict[str, float] = {}  # the validation scores behind `decode.long_documents: auto`
+    name_penalty: dict[str, float] = {}  # and those behind `decode.name_penalty`, if the job left it open
 
     def prefix(self, vocabulary: Vocabulary) -> tuple[int, ...]:
         """What the decoder reads before the summary."""

@@ -66,7 +66,7 @@ def _sizes(config: ModelConfig) -> dict[str, Any]:
 class Start:
     """Where a model's weights come from. It is small, so that it can be sent to the workers."""
 
-    kind: Literal["random", "huggingface", "bq"]
+    kind: Literal["random", "huggingface", "pretrained", "plain"]  # the last two are bq's own models
     fingerprint: str = ""
     file: Location = Path()
     conventions: Conventions | None = None  # set if the checkpoint has a decoder
@@ -90,6 +90,8 @@ class Start:
         return replace(self, file=folder.share(self.file, f"start{self.file.suffix}", self.fingerprint[:16]))
 
     def weights(self, architecture: Architecture, seed: int) -> Weights:
+        if self.kind == "plain":
+            return read_weights(self.file)
         if self.conventions:
             return import_weights(huggingface.read_checkpoint(self.file), architecture)
         encoder = replace(architecture, decoder=False)

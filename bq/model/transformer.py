@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, dropout, gelu
 from torch.utils.checkpoint import checkpoint
 
+from bq.data.objectives import WORD_SHARE
 from bq.data.packing import Batch, Packed
 from bq.model.attention import Attention, packed_attention
 
@@ -41,6 +42,14 @@ def add_dropped(x: Tensor, update: Tensor, rate: float) -> Tensor:
     bits = torch.empty(-(-update.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
     keep = bits.view(torch.int16)[: update.numel()].view(update.shape) >= int(rate * 2**16) - 2**15
     return torch.addcmul(x, update, keep.to(update.dtype), value=1 / (1 - rate))
+
+
+def label_losses(logits: Tensor, labels: Tensor) -> Tensor:
+    """Each position's cross-entropy, against its label or against its two."""
+    if labels.ndim == 1:
+        return cross_entropy(logits, labels, reduction="none")
+    first, word = logits.log_softmax(-1).gather(1, labels).unbind(1)
+    return -first.lerp(word, WORD_SHARE)
 
 
 class Linear(nn.Linear):
@@ -151,7 +160,7 @@ class Transformer(nn.Module):
             x = self.encode(batch.source, labelled)
         else:
             x = self.decode(batch.target, self.encode(batch.source), batch.source).index_select(0, labelled)
-        losses = cross_entropy(self.head(x).float(), self.tensor(batch.labels), reduction="none")
+        losses = label_losses(self.head(x).float(), self.tensor(batch.labels))
         return (losses * self.tensor(batch.weights).movedim(0, -1)).sum(-1)
 
     def embed(self, ids: Tensor, positions: Tensor, decoder: bool) -> Tensor:

@@ -38,6 +38,7 @@ class SummarizeRequest(Strict):
     max_tokens: MaxTokens | None = None
     length_penalty: LengthPenalty | None = None
     no_repeat_ngram: NoRepeatNgram | None = None
+    name_penalty: Annotated[float, Field(ge=0, le=100)] | None = None
     long_documents: LongDocuments | None = None
     faithfulness: bool = Field(default=False, description="Add the names and numbers that the document lacks.")
     views: bool = Field(default=False, description="Add what each of a DADU model's three models wrote.")

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
@@ -21,11 +22,13 @@ from bq.model.weights import build
 from bq.train.checkpoints import WEIGHTS, Validation
 from bq.train.engine import MOMENTS, CpuEngine, Engine, TorchEngine, adamw, gather
 from bq.train.graphed import GraphedEngine
+from bq.train.placeholders import fit_placeholders
 from bq.train.progress import Progress
 from bq.train.task import Task
 
 MICRO_BATCH_TOKENS = {"cpu": 4096, "cuda": 12288}
 REPORT_EVERY = {"cpu": 1, "cuda": 20}  # reading the loss makes the host wait for a GPU
+PLACEHOLDER_STEPS = 16  # whose rows a view's placeholders are fitted on
 COMPILE_FROM_STEPS = 500  # fewer steps do not repay the compilation
 
 
@@ -40,12 +43,13 @@ class Trainer:
         self.examples = Examples(task.data, "train")
         self.held_out = Examples(task.data, "validation", task.config.validation_rows)[:]
         micro_batch_tokens = job.scale.micro_batch_tokens or MICRO_BATCH_TOKENS[hardware.device.type]
-        self.objectives = task.objectives(Vocabulary.load(task.data))
+        vocabulary = Vocabulary.load(task.data)
+        self.objectives = task.objectives(vocabulary)
         objectives = list(self.objectives.values())
         self.plan = BatchPlan(
             objectives,
             task.schedule.batch_size,
-            job.seed,
+            task.seed,
             micro_batch_tokens,
             self.rank,
             ranks,
@@ -56,6 +60,10 @@ class Trainer:
         weights = task.checkpoints.read(self.step) if self.step else task.start.weights(task.architecture, job.seed)
         self.model = build(task.architecture, weights).to(hardware.device)
         self.model.recompute = job.scale.activation_checkpointing
+        if task.start.kind == "plain" and not self.step:
+            alone = replace(self.plan, rank=0, ranks=1)  # so that every rank finds the same rows
+            steps = (alone.training_step(self.examples, step) for step in range(PLACEHOLDER_STEPS))
+            fit_placeholders(self.model, (b for step in steps for b in step.batches), vocabulary.placeholders, hardware)
         self.engine = self._engine(ranks)
         if self.step:
             self._restore_optimizer()
@@ -141,7 +149,7 @@ class Trainer:
             for group in self.engine.optimizer.param_groups:
                 group["lr"] = self.task.schedule.rate(self.step, group["cross"])
             # Dropout follows from the step too, so a resumed run equals an unbroken one.
-            torch.manual_seed(np.random.SeedSequence([self.task.job.seed, self.step, self.rank]).generate_state(1)[0])
+            torch.manual_seed(np.random.SeedSequence([self.task.seed, self.step, self.rank]).generate_state(1)[0])
             losses.append(self.engine.step(batches))
             tokens += count
             self.state.step += 1

@@ -14,6 +14,7 @@ from bq.train.checkpoints import Checkpoints
 
 TOKENS_PER_STEP = 8192
 PRETRAINED_RATE, FRESH_RATE = 5e-5, 3e-4
+VIEW_STEPS, VIEW_RATE = 1 / 8, 1 / 2  # a `dadu` view's, as shares of those of the plain model that it continues
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,11 @@ class Schedule:
         rate = config.learning_rate or (FRESH_RATE if scratch else PRETRAINED_RATE)
         cross = config.cross_attention_learning_rate if isinstance(config, FinetuneConfig) else None
         return cls(batch_size, steps, warmup_steps, rate, cross or max(rate, FRESH_RATE))
+
+    def of_view(self, steps: int | None) -> Self:
+        steps = steps or ceil(VIEW_STEPS * self.steps)
+        rates = VIEW_RATE * self.learning_rate, VIEW_RATE * self.cross_attention_learning_rate
+        return type(self)(self.batch_size, steps, min(self.warmup_steps, steps // 10), *rates)
 
     def rate(self, step: int, cross: bool) -> float:
         """Linear warm-up, then linear decay. `step` counts from 0."""
@@ -60,6 +66,12 @@ class Task:
     @property
     def name(self) -> str:
         return task_name(self.method, self.part)
+
+    @property
+    def seed(self) -> int:
+        """Each `dadu` view takes the rows in an order of its own, since it sees only some of them."""
+        view = objectives.parts("dadu").index(self.part) + 1 if self.method == "dadu" else 0
+        return self.job.seed + 2**32 * view
 
     @property
     def config(self) -> PretrainConfig | FinetuneConfig:

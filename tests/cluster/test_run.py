@@ -24,7 +24,12 @@ from tests.model import reference
 pytestmark = pytest.mark.ray
 
 NAMESPACE = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "--"]
-EVERYTHING = "finetune.methods=dadu,plain,dadu-thesis", "finetune.max_steps=150", "scale.zero_stage=1"
+EVERYTHING = (
+    "finetune.methods=dadu,plain,dadu-thesis",
+    "finetune.max_steps=150",
+    "finetune.view_steps=100",
+    "scale.zero_stage=1",
+)
 SYSTEMS = ["dadu", "plain", "dadu-thesis", "dadu-thesis-lockstep", "lead", "oracle"]
 
 
@@ -90,8 +95,8 @@ def test_only_bqs_own_lines_reach_the_terminal(finished):
 
 
 def test_the_three_views_train_at_the_same_time(finished):
-    events = re.findall(r"^dadu-(?:noun|verb|rest): (CPU|step 150/)", finished.result.stderr, re.MULTILINE)
-    assert events == ["CPU"] * 3 + ["step 150/"] * 3
+    events = re.findall(r"^dadu-(?:noun|verb|rest): (CPU|step 100/)", finished.result.stderr, re.MULTILINE)
+    assert events == ["CPU"] * 3 + ["step 100/"] * 3
 
 
 @pytest.mark.parametrize("system", SYSTEMS)
@@ -140,8 +145,8 @@ def test_a_sweep_of_decoding_settings_trains_nothing(finished, copy):
 
 
 def test_the_report_has_a_curve_for_each_method_and_the_views_of_its_examples(finished):
-    for system in ("dadu", "plain", "dadu-thesis"):
-        assert [point["step"] for point in finished.report["systems"][system]["curve"]] == [38, 75, 113, 150]
+    for system, steps in {"dadu": [100], "plain": [38, 75, 113, 150], "dadu-thesis": [38, 75, 113, 150]}.items():
+        assert [point["step"] for point in finished.report["systems"][system]["curve"]] == steps
     assert list(finished.report["examples"]["median"]["views"]) == ["dadu", "dadu-thesis", "dadu-thesis-lockstep"]
     assert (finished.root / "report.html").read_text().count("<svg") == 2
     assert list(finished.root.glob("checkpoints/*-rouge-*/step-*")) == []
@@ -187,6 +192,25 @@ def test_an_export_has_a_card_with_the_data_settings_and_scores_but_no_path(fini
     assert f"| {finished.report['systems']['plain']['rouge2']['f1']:.2f} |" in card
     assert all(part in card for part in ("400 rows kept", "path: synthetic:400", "max_steps: 150"))
     assert not re.search(r" /\w", card)
+
+
+def test_dadu_takes_plains_name_penalty_and_the_thesis_has_none(finished):
+    systems = finished.report["systems"]
+    assert [systems[system]["decode"]["name_penalty"] for system in SYSTEMS[:4]] == [5, 5, 0, 0]
+    assert systems["plain"]["name_penalty"]["documents"] == finished.report["data"]["splits"]["validation"]
+
+
+def test_summaries_with_a_code_that_their_documents_lack_turn_the_name_penalty_off(tmp_path, tagger):
+    options = workspace(tmp_path, tagger)
+    rows = (
+        {"text": row.document, "summary": "Filed as Queue Zeta 9999, by Desk Kappa 8888."}
+        for row in synthetic.reports(400, 0)
+    )
+    (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    settings = "data.path=rows.jsonl", "pretrain.objective=none", "finetune.methods=plain", "evaluate.curve_rows=0"
+    result = toy.bq("finetune", "job.yaml", *settings, "finetune.max_steps=150", **options)
+    assert "plain: name penalty: 0 (" in result.stderr, result.stderr
+    assert "Queue Zeta 9999" in bq.Summarizer.load(tmp_path / "runs" / "toy")("A storm closed the route.").text
 
 
 def test_without_long_validation_documents_a_model_splits(finished):

@@ -63,7 +63,7 @@ def test_three_views_train_at_once_on_two_workers_each_from_the_drivers_own_disk
         "data": {"path": str(disk / "rows.jsonl"), "tagger": str(disk / "tagger")},
         "model": {"init": str(disk)},
         "pretrain": {"objective": "none"},
-        "finetune": {"methods": ["dadu"], "max_steps": 100},
+        "finetune": {"methods": ["dadu"], "max_steps": 4, "view_steps": 100},
         "evaluate": {"curve_rows": 2},
         "scale": {"workers": 2},
     }
@@ -80,7 +80,7 @@ def test_three_views_train_at_once_on_two_workers_each_from_the_drivers_own_disk
     assert [2, 2, 2] in [list(per_node.values()) for per_node in at_once]
     events = re.findall(r"^dadu-(?:noun|verb|rest): (CPU|step 100/)", result.stderr, re.MULTILINE)
     assert events == ["CPU"] * 3 + ["step 100/"] * 3
-    assert len(Summarizer.load(str(bucket / "views")).card.curve) == 4
+    assert len(Summarizer.load(str(bucket / "views")).card.curve) == 1
     assert [name for name in listing(bucket) if s3.SECRET.encode() in (bucket / name).read_bytes()] == []
 
 

@@ -92,6 +92,7 @@ def test_what_each_decoder_reads(vocabulary, encode):
     assert list(plain.decoder_input) == list(dadu.decoder_input) == [vocabulary.bos, *example.target[:-1]]
     assert list(thesis.decoder_input) == [vocabulary.bos, *thesis.labels[:-1]]
     assert list(dadu.labels) == list(thesis.labels) != list(plain.labels)
+    assert (plain.words, thesis.words, list(dadu.words)) == (None, None, list(plain.labels))
 
 
 def test_mlm_and_mslm_weigh_equally_and_masks_change_each_epoch(vocabulary, data):

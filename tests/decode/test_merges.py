@@ -1,4 +1,5 @@
 import re
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,9 +10,10 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from bq.data.examples import ExampleEncoder, target_text
+from bq.data.objectives import WORD_SHARE
 from bq.data.vocabulary import SYMBOLS, VIEWS, Vocabulary, WordClass
 from bq.decode.merge import merge_positional
-from bq.decode.scorers import Lockstep, OneModel, Tokens
+from bq.decode.scorers import Lockstep, OneModel, Summed, Tokens
 from bq.decode.search import SearchSettings, beam_search
 from bq.decode.summary import describe_views
 
@@ -108,7 +110,7 @@ def test_the_gold_views_merge_back_in_lockstep(vocabulary, tagger, summary, read
     example = encode(summary, vocabulary, tagger)
     views, target = gold_views(example, vocabulary), example.target.tolist()
     oracles = [Oracle(view, vocabulary.size) for view in views]
-    scorer = Lockstep(oracles, Tokens(vocabulary, torch.device("cpu")), read_views)
+    scorer = (Lockstep if read_views else Summed)(oracles, Tokens(vocabulary, torch.device("cpu")))
     (best,) = beam_search(scorer, SearchSettings(beams=1, min_tokens=0, max_tokens=256))
     assert best.tokens == target[:-1]
     described = describe_views(best.tokens, best.writers, None, vocabulary)
@@ -136,9 +138,23 @@ def test_lockstep_follows_its_definition(vocabulary):
 
     tokens = Tokens(vocabulary, torch.device("cpu"))
     decoders = [SimpleNamespace(ancestry=[0], logits=lambda *_, p=p: p.log()) for p in models]
-    for read_views, merged in ((True, expected.flatten()), (False, expected.sum(0))):
-        scores = Lockstep(decoders, tokens, read_views).log_probabilities(None, torch.tensor(0))
-        assert_close(scores.exp(), merged, atol=1e-8, rtol=1e-4)
+    scores = Lockstep(decoders, tokens).log_probabilities(None, torch.tensor(0))
+    assert_close(scores.exp(), expected.flatten(), atol=1e-8, rtol=1e-4)
+
+
+@given(st.integers(0, 1000))
+def test_summing_views_that_have_learnt_their_labels_restores_the_summarys_distribution(vocabulary, seed):
+    rng, ids = np.random.default_rng(seed), np.flatnonzero(vocabulary.is_writable).astype(np.int32)
+    tokens = rng.choice(ids, 30)  # some repeat, in another class
+    classes = np.where(vocabulary.is_word[tokens], rng.integers(3, size=30), WordClass.NONE).astype(np.uint8)
+    count = partial(np.bincount, weights=rng.dirichlet(np.ones(30)), minlength=vocabulary.size)
+    views = [
+        (1 - WORD_SHARE) * count(vocabulary.view(tokens, classes, own)) + WORD_SHARE * count(tokens)
+        for own in VIEWS.values()
+    ]
+    decoders = [SimpleNamespace(ancestry=[0], logits=lambda *_, p=p: torch.from_numpy(p).log()) for p in views]
+    scores = Summed(decoders, Tokens(vocabulary, torch.device("cpu"))).log_probabilities(None, None)
+    assert_close(scores.exp(), torch.from_numpy(count(tokens)).float())
 
 
 @pytest.mark.parametrize(("view", "kept"), [("= = = = = = = .", True), ("Lima Lima Lima Lima Lima .", False)])
