@@ -36,7 +36,7 @@ def _with_name_penalty(context: Context, saved: SavedModel) -> SavedModel:
         return _with(saved, "name_penalty", 0.0, {})
     documents = read_documents(context.folder.data, "validation", MAX_DOCUMENTS)
     cut = _with(saved, "long_documents", "truncate", {})
-    on, off = _scores(context, cut, "name_penalty", (NAME_PENALTY, 0.0), documents)
+    on, off = _scores(context, cut, "name_penalty", {"with-penalty": NAME_PENALTY, "without-penalty": 0.0}, documents)
     ((_, high),) = intervals((on - off)[:, None])
     size, scores = 0.0 if high < 0 else NAME_PENALTY, {"with": float(on.mean()), "without": float(off.mean())}
     shown = f"mean ROUGE on {len(documents)} validation documents: {_shown(scores)}"
@@ -48,7 +48,7 @@ def _with_long_documents(context: Context, saved: SavedModel) -> SavedModel:
     documents = read_long_documents(context.folder.data, "validation", MAX_DOCUMENTS)
     if len(documents) < MIN_DOCUMENTS:
         return _with(saved, "long_documents", "split", {})
-    each = _scores(context, saved, "long_documents", POLICIES, documents)
+    each = _scores(context, saved, "long_documents", {policy: policy for policy in POLICIES}, documents)
     scores = {policy: float(own.mean()) for policy, own in zip(POLICIES, each, strict=True)}
     best = max(scores, key=scores.__getitem__)
     shown = f"mean ROUGE on {len(documents)} long validation documents: {_shown(scores)}"
@@ -57,10 +57,10 @@ def _with_long_documents(context: Context, saved: SavedModel) -> SavedModel:
 
 
 def _scores(
-    context: Context, saved: SavedModel, key: str, values: Sequence[Any], documents: Sequence[Document]
+    context: Context, saved: SavedModel, key: str, values: dict[str, Any], documents: Sequence[Document]
 ) -> list[NDArray[np.float64]]:
-    """For each value of the setting, each document's mean F1."""
-    candidates = {f"{saved.card.system}-{value}": _with(saved, key, value, {}) for value in values}
+    """For each named value of the setting, each document's mean F1."""
+    candidates = {f"{saved.card.system}-{name}": _with(saved, key, value, {}) for name, value in values.items()}
     predictions = stored_predictions(context, candidates, documents, context.folder.predictions / key.replace("_", "-"))
     references = [document.references for document in documents]
     each = (score_each([row["summary"] for row in rows], references) for rows in predictions.values())

@@ -89,7 +89,7 @@ def test_it_ends_with_samples_scores_and_a_command_that_works(finished):
 
 
 def test_only_bqs_own_lines_reach_the_terminal(finished):
-    own = r"(data|prepare|pretrain|plain|report|dadu[\w-]*): |starting Ray"
+    own = r"(data|prepare|pretrain|report|(plain|dadu)[\w-]*): |starting Ray"
     assert [line for line in finished.result.stderr.splitlines() if not re.match(own, line)] == []
     assert (finished.root / "logs" / "ray.log").stat().st_size
 
