@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -62,7 +62,8 @@ def pad(batch: Batch) -> Batch:
     source, target = _pad(batch.source, added, steps=16), batch.target and _pad(batch.target, added, steps=4)
     labels = len(target.ids) if target else _round_up(len(batch.labels), steps=4)
     room = 0, labels - len(batch.labels)
-    arrays = (np.pad(own, [room, (0, 0)][: own.ndim]) for own in (batch.labelled, batch.labels, batch.weights))
+    arrays: list[NDArray[Any]] = [batch.labelled, batch.labels, batch.weights]
+    arrays = [np.pad(own, [room, (0, 0)][: own.ndim]) for own in arrays]
     return Batch(source, target, *arrays)
 
 
