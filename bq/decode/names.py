@@ -47,6 +47,7 @@ class Letters(NamedTuple):
             capital = word[:1].isupper() and not NEVER_NAMES.fullmatch(word)
             # As in Vocabulary.is_name: common tokens have low ids.
             is_name = capital and vocabulary.knows_names and ids.get(f" {own}", id + 1) > id
+            reach = STUTTER_TOKENS if len(word) > SHORT_LETTERS or is_name else 1
             return (
                 _hash(own),
                 pow(256, len(own.encode()), PRIME) if own else 0,
@@ -55,11 +56,7 @@ class Letters(NamedTuple):
                 is_name or is_number(own),
                 capital,
                 word[:1].islower() or word == ",",
-                0
-                if word == text or not word.isalpha()
-                else STUTTER_TOKENS
-                if len(word) > SHORT_LETTERS or is_name
-                else 1,
+                reach if word != text and word.isalpha() else 0,
             )
 
         rows = np.array([describe(id, text) for id, text in enumerate(vocabulary.texts)])

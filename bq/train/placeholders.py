@@ -1,7 +1,7 @@
 """Give a plain model the placeholders of a view, without disturbing what it knows.
 
-Its training has pushed their logits far down. Steps at a fine-tune's rate would raise them through the shared layers,
-and spoil the words. So their six output rows are first fitted alone, which is a logistic regression.
+Its training has pushed their logits far down. A few steps at a fine-tune's rate move an output row very little,
+so their six output rows are first fitted alone, which is a logistic regression.
 """
 
 from collections.abc import Iterable
