@@ -5,10 +5,11 @@ makes the match blind to case and to how a word is cut, and leaves a step with o
 """
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from bq.data.vocabulary import Ids, Vocabulary
@@ -18,6 +19,9 @@ PRIME = 2**31 - 1
 POINTS = (".", ",")  # they count as letters, or 5 and 7 in a document would allow 5.7
 STUTTER_TOKENS = 4  # a word is a stutter if it comes again within these; a short one, only if it comes next
 SHORT_LETTERS = 3
+NARROWEST_TABLE = 8192  # its width is a power of two from here, so that searches have few shapes
+
+Keys = NDArray[np.int64]
 
 
 def _hash(text: str) -> int:
@@ -71,13 +75,8 @@ class NamePenalty:
         self, sources: Sequence[Ids], vocabulary: Vocabulary, letters: Letters, size: float, beams: int
     ) -> None:
         self.letters, self.size, device = letters, size, letters.own.device
-        words = [spellings(vocabulary.text(source)) for source in sources]
-        whole = [own | {word + point for word in own for point in POINTS} for own in words]
-        starts = [
-            own | {word[:end] for word in bare for end in range(1, len(word))}
-            for own, bare in zip(whole, words, strict=True)
-        ]
-        self.words, self.starts = (_table([map(_hash, own) for own in each], device) for each in (whole, starts))
+        hashed = (_word_hashes(spellings(vocabulary.text(source))) for source in sources)
+        self.words, self.starts = (_table(each, device) for each in zip(*hashed, strict=True))
         self.distances = torch.arange(1, STUTTER_TOKENS + 1, device=device)
         self.stutters = _table(list(map(_stutters, sources)), device)
         self.states = letters.own.new_zeros(len(sources), beams, 1)
@@ -104,6 +103,9 @@ class NamePenalty:
         self.words, self.starts, self.stutters = (own[documents] for own in (self.words, self.starts, self.stutters))
         self.states, self.recent = self.states[documents], self.recent[documents]
 
+    def state(self) -> list[Tensor]:
+        return [self.words, self.starts, self.stutters, self.states, self.recent]
+
     def _after(self, tokens: Tensor) -> Tensor:
         letters, in_name, last = self.letters, self.states > 0, self.recent[..., :1]
         own, shift = letters.own[tokens], letters.shift[tokens]
@@ -113,22 +115,37 @@ class NamePenalty:
         return torch.where(joins, in_name * (self.states * shift + own) % PRIME, opens * own)
 
 
-def _key(tokens: Tensor, distances: Tensor | int) -> Tensor:
+def _word_hashes(words: Iterable[str]) -> tuple[Keys, Keys]:
+    """`_hash` of each word, with and without a point after it; and of all their starts, the words too."""
+    encoded = [word.encode() for word in words]
+    letters, lengths = np.frombuffer(b"".join(encoded), np.uint8), np.fromiter(map(len, encoded), np.int64)
+    ends, starts = lengths.cumsum(), []
+    hashes, going = np.zeros_like(ends), np.flatnonzero(lengths)
+    while len(going):
+        starts.append((256 * hashes[going] + letters[ends[going] - lengths[going]]) % PRIME)
+        hashes[going] = starts[-1]
+        lengths -= 1
+        going = going[lengths[going] > 0]
+    whole = np.concatenate([hashes, *((256 * hashes + ord(point)) % PRIME for point in POINTS)])
+    return whole, np.concatenate([whole, *starts])
+
+
+def _key(tokens: Any, distances: Tensor | int) -> Any:
     return tokens * STUTTER_TOKENS + distances
 
 
-def _stutters(source: Ids) -> list[int]:
+def _stutters(ids: Ids) -> Keys:
     """The document's own, such as "side by side"."""
-    ids = torch.from_numpy(source)
-    each = (_key(ids[gap:][ids[gap:] == ids[:-gap]], gap) for gap in range(1, STUTTER_TOKENS + 1))
-    return torch.cat(list(each)).tolist()
+    return np.concatenate([_key(ids[gap:][ids[gap:] == ids[:-gap]], gap) for gap in range(1, STUTTER_TOKENS + 1)])
 
 
-def _table(keys: Sequence[Iterable[int]], device: torch.device) -> Tensor:
+def _table(keys: Sequence[Keys], device: torch.device) -> Tensor:
     """Each document's keys in order, from 0 to padding that is above them all."""
-    rows = [sorted([0, *own]) for own in keys]
-    width = max(map(len, rows)) + 1
-    return torch.from_numpy(np.array([row + [PRIME] * (width - len(row)) for row in rows])).to(device)
+    table = np.full((len(keys), max(NARROWEST_TABLE, 2 ** (max(map(len, keys)) + 1).bit_length())), PRIME)
+    table[:, 0] = 0
+    for row, own in zip(table, keys, strict=True):
+        row[1 : len(own) + 1] = np.sort(own)
+    return torch.from_numpy(table).to(device)
 
 
 def _among(keys: Tensor, table: Tensor) -> Tensor:

@@ -1,6 +1,11 @@
 """The device and precision to compute in."""
 
+import os
+import sysconfig
 from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from shutil import which
 from typing import Self
 
 import torch
@@ -45,6 +50,13 @@ class Hardware:
         return self.bf16 and has_flash_attention(self.device)
 
     @property
+    def triton(self) -> bool:
+        """Whether kernels can be built for this device. Triton needs a C compiler and Python's headers."""
+        headers = Path(sysconfig.get_path("include"), "Python.h")
+        compiler = os.environ.get("CC") or which("gcc") or which("clang")
+        return has_flash_attention(self.device) and bool(find_spec("triton") and compiler and headers.exists())
+
+    @property
     def onednn(self) -> bool:
         """Whether that library has quick kernels for this device and type."""
         is_x86 = self.device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
@@ -65,4 +77,4 @@ class Hardware:
     def __str__(self) -> str:
         name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "CPU"
         precision = f"{'int8 and ' if self.int8 else ''}{'bf16' if self.bf16 else 'fp32'}"
-        return f"{name}, {precision}{', flash attention' if self.flash else ''}"
+        return ", ".join([name, precision] + ["flash attention"] * self.flash + ["Triton"] * self.triton)
