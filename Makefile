@@ -1,5 +1,7 @@
-PYTHON ?= python3
+PYTHON ?= python$(file <.python-version)
 BIN := .venv/bin
+# httpcore2 2.19 overflows on a timeout of over 24 days, which some environments set.
+export HF_HUB_ETAG_TIMEOUT := 600
 
 .PHONY: demo test lint install
 
@@ -17,7 +19,7 @@ lint: install
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml constraints.txt
+.venv/installed: .python-version pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@

@@ -13,7 +13,7 @@ auth:
   ssh_user: ubuntu
 
 docker:
-  image: rayproject/ray:2.61.0-py311-gpu
+  image: rayproject/ray:2.61.0-py314-gpu
   container_name: bq
   run_options:
     - --env BQ_STORAGE=s3://my-bucket/runs

@@ -25,7 +25,11 @@ def batch(lengths, decoder, seed=0):
     """`decoder` is "view" for one with second labels."""
     sources, targets = toy.sequences(lengths, seed=seed), toy.sequences([n // 2 + 1 for n in lengths], seed=seed + 1)
     words = [ids[::-1] if decoder == "view" else None for ids in targets]
-    samples = map(Sample, sources, targets, targets, words) if decoder else (Sample(ids, None, ids) for ids in sources)
+    samples = (
+        map(Sample, sources, targets, targets, words, strict=True)
+        if decoder
+        else (Sample(ids, None, ids) for ids in sources)
+    )
     return pack(list(samples), [1 / sum(lengths)] * len(lengths))
 
 

@@ -34,7 +34,7 @@ class Work:
     repeats: int
     scratch: Path
 
-    def time(self, load: Callable[["Work"], Summarize]) -> Iterator[Laps]:
+    def time(self, load: Callable[[Work], Summarize]) -> Iterator[Laps]:
         summarize = load(self)
         for case, texts in self.batches.items():
             laps = repeated(case, partial(summarize, texts), self.repeats)

@@ -47,7 +47,7 @@ def _time_peer(cases: Cases, repeats: int) -> Iterator[Laps]:
     scorer = RougeScorer(rouge.METRICS, use_stemmer=True)
 
     def score(predictions: list[str], references: list[str]) -> Any:
-        scores = map(scorer.score, references, predictions)
+        scores = map(scorer.score, references, predictions, strict=True)
         return [[[100 * figure for figure in each[metric]] for metric in rouge.METRICS] for each in scores]
 
     for case, pairs in cases.items():

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from bq.bench.training import Work
 
 
-def time_trainer(work: "Work", compiled: bool) -> Iterator[Laps]:
+def time_trainer(work: Work, compiled: bool) -> Iterator[Laps]:
     from bq.bench.training import join_alone
 
     transformers.logging.set_verbosity_error()
@@ -65,7 +65,7 @@ def time_trainer(work: "Work", compiled: bool) -> Iterator[Laps]:
     yield laps
 
 
-def _model(work: "Work") -> Any:
+def _model(work: Work) -> Any:
     """With bq's dropout, which spares attention and so lets it take the fused kernels."""
     name, rate = work.task.job.model.init, work.task.job.model.dropout
     kind: Any = transformers.AutoModelForSeq2SeqLM if work.task.start.conventions else transformers.AutoModelForMaskedLM

@@ -136,7 +136,7 @@ def benchmark(
 def _length_groups(pool: Sequence[Document], vocabulary: Vocabulary, batch: int, steps: int) -> list[Document]:
     """Batches from all over the range of lengths, each as even as length grouping would make it."""
     lengths = [source.read + source.dropped for source in vocabulary.sources([row.text for row in pool], 2)]
-    groups = np.argsort(lengths, kind="stable").reshape(-1, batch)
+    groups = np.argsort(lengths, kind="stable").reshape(-1, batch).tolist()
     return [pool[row] for step in range(steps) for row in groups[(2 * step + 1) * len(groups) // (2 * steps)]]
 
 

@@ -302,7 +302,7 @@ def serve(
     serve_model(config, host, port, watch, logs)
 
 
-def _run(job: str, overrides: list[str] | None, until: "Stage") -> tuple[dict[str, Any], "RunFolder"]:
+def _run(job: str, overrides: list[str] | None, until: Stage) -> tuple[dict[str, Any], RunFolder]:
     from bq.cluster import pipeline
     from bq.config import load_job
 
@@ -312,7 +312,7 @@ def _run(job: str, overrides: list[str] | None, until: "Stage") -> tuple[dict[st
     return pipeline.run(loaded, until=until), _shown_folder(loaded)
 
 
-def _shown_folder(job: "Job") -> "RunFolder":
+def _shown_folder(job: Job) -> RunFolder:
     """Relative to the working directory, where it is below that."""
     from bq.storage import RunFolder
 
@@ -320,7 +320,7 @@ def _shown_folder(job: "Job") -> "RunFolder":
     return RunFolder(root.relative_to(Path.cwd()) if isinstance(root, Path) and Path.cwd() in root.parents else root)
 
 
-def _output(output: str, source: str) -> "Location":
+def _output(output: str, source: str) -> Location:
     from bq.storage import check_writable, durable, locate
 
     target = durable(output).resolve()  # the file is replaced, and a link to it must not be
@@ -342,7 +342,7 @@ def _show_report(report: dict[str, Any], html: str | None, as_json: bool) -> Non
     print_json(report) if as_json else print_systems(report)
 
 
-def _run_until(job: str, overrides: list[str] | None, until: "Stage") -> None:
+def _run_until(job: str, overrides: list[str] | None, until: Stage) -> None:
     out.print(f"The results are in {_run(job, overrides, until)[1].root}. To finish the job:\n")
     _suggest("run", job, *(overrides or ()))
 

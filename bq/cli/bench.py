@@ -125,7 +125,7 @@ def serve(
     print_json(result) if as_json else serving.print_benchmark(result)
 
 
-def _rows(data: str | None, document: str | None, summary: str | None, count: int) -> list["Document"]:
+def _rows(data: str | None, document: str | None, summary: str | None, count: int) -> list[Document]:
     from bq.bench.corpus import sample
     from bq.data.columns import Columns
 

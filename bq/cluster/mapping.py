@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 Row = dict[str, Any]
 
 
-def map_shards(label: str, names: Sequence[str], work: Callable[[str], None], pool: "Placement | None" = None) -> None:
+def map_shards(label: str, names: Sequence[str], work: Callable[[str], None], pool: Placement | None = None) -> None:
     """With a `pool`, each of its actors keeps its copy of `work`, and whatever that loads."""
     if not names:
         return

@@ -52,7 +52,7 @@ def launchable() -> list[dict[str, float]]:
             for kind in kinds
             for _ in range(min(most, kind.get("max_workers", most)))
         ]
-    except (AttributeError, KeyError, TypeError, ValueError):
+    except AttributeError, KeyError, TypeError, ValueError:
         example = "{gpu: {max_workers: 6, resources: {CPU: 8, GPU: 1}}}"
         raise BqError(f"{NODE_TYPES if given else file} does not give node types like {example}") from None
     return sorted(nodes, key=lambda resources: -resources.get("GPU", 0))[:most]

@@ -25,11 +25,11 @@ class Machine:
     cpus: float  # a trial's share of a cluster need not be whole
     gpus: int
     memory: int
-    nodes: tuple["Machine", ...] = ()  # of a cluster, with those that it may yet launch
+    nodes: tuple[Machine, ...] = ()  # of a cluster, with those that it may yet launch
     autoscaling: bool = False
 
     @classmethod
-    def of(cls, nodes: Sequence["Machine"], autoscaling: bool = False) -> Self:
+    def of(cls, nodes: Sequence[Machine], autoscaling: bool = False) -> Self:
         cpus, gpus, memory = (sum(getattr(node, name) for node in nodes) for name in ("cpus", "gpus", "memory"))
         return cls(cpus, gpus, memory, tuple(nodes), autoscaling)
 
@@ -39,7 +39,7 @@ class Machine:
         return cls(cpus or 1, torch.cuda.device_count(), psutil.virtual_memory().total)
 
     @property
-    def each(self) -> tuple["Machine", ...]:
+    def each(self) -> tuple[Machine, ...]:
         return self.nodes or (self,)
 
     def share(self, trials: int) -> Self:

@@ -14,6 +14,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -94,6 +95,7 @@ def _uploaded_to(logs: Location) -> Iterator[Path]:
 
 @contextmanager
 def _local_ray(logs: Path) -> Iterator[None]:
+    resource_tracker.ensure_running()  # or a pool would start it later, and it would be ended with Ray's processes
     before = set(psutil.Process().children(recursive=True))
     # Ray's sockets go below this folder, and their paths may have 107 bytes.
     parent = os.environ.get("RAY_TMPDIR") or ("/tmp" if len(tempfile.gettempdir()) > 20 else None)

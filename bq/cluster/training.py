@@ -68,7 +68,7 @@ class Training:
             monitor(news)
 
     def _stop(
-        self, runs: dict[str, "AsyncResult[None]"], bars: ProgressBars, monitor: Callable[[Progress | Sampled], None]
+        self, runs: dict[str, AsyncResult[None]], bars: ProgressBars, monitor: Callable[[Progress | Sampled], None]
     ) -> None:
         """A run that still waits for nodes ends at Ray Train's next time-out, within a minute."""
         say(f"{', '.join(runs)}: saving a checkpoint before stopping; Ctrl-C stops at once")

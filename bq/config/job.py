@@ -125,7 +125,7 @@ class DecodeConfig(Section):
             raise ValueError(f"min_tokens {self.min_tokens} is above max_tokens {self.max_tokens}")
         return self
 
-    def overridden(self, other: "DecodeConfig") -> Self:
+    def overridden(self, other: DecodeConfig) -> Self:
         """With the values that `other` sets. A length from here gives way to a conflicting one from there."""
         given = other.model_dump(exclude_unset=True, exclude_none=True)
         if other.max_tokens and other.min_tokens is None:

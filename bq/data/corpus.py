@@ -26,7 +26,7 @@ class Document(NamedTuple):
     others: tuple[str, ...] = ()  # the references after the first, which count in scores but not in training
 
     @classmethod
-    def of(cls, id: str, row: Row) -> "Document":
+    def of(cls, id: str, row: Row) -> Document:
         return cls(id, row.document, row.summary, row.others)
 
     @property
@@ -39,10 +39,10 @@ class Corpus:
     location: str
     columns: Columns
     files: Files
-    unpacked: "tempfile.TemporaryDirectory[str] | None" = None  # an archive's files, which last as long as this does
+    unpacked: tempfile.TemporaryDirectory[str] | None = None  # an archive's files, which last as long as this does
 
     @classmethod
-    def open(cls, location: str | Location, columns: Columns) -> "Corpus":
+    def open(cls, location: str | Location, columns: Columns) -> Corpus:
         location = str(location)
         if location.startswith("synthetic:"):
             return cls(location, columns, {None: []})
@@ -72,7 +72,7 @@ class Corpus:
                 number += not row.blank
                 yield split, row.id or str(number), row
 
-    def held_out(self) -> "Corpus":
+    def held_out(self) -> Corpus:
         """The part to summarize or score: the test files of a corpus that has splits, or else all of it."""
         if None in self.files:
             return self

@@ -22,7 +22,7 @@ RULER = "attribute_ruler"
 
 
 @cache
-def _tagger(folder: Location) -> "Language":
+def _tagger(folder: Location) -> Language:
     import spacy
     from thinc.api import use_ops
 
@@ -32,7 +32,7 @@ def _tagger(folder: Location) -> "Language":
 
 
 @cache
-def sentencizer() -> "Language":
+def sentencizer() -> Language:
     import spacy
 
     pipeline = spacy.blank("en")
@@ -41,7 +41,7 @@ def sentencizer() -> "Language":
     return pipeline
 
 
-def word_class(word: "Token") -> WordClass:
+def word_class(word: Token) -> WordClass:
     if word.pos_ in ("NOUN", "PROPN") or word.tag_ == "PRP":
         return WordClass.NOUN
     return WordClass.VERB if word.pos_ == "VERB" else WordClass.REST
@@ -63,7 +63,7 @@ def character_classes(texts: Sequence[str], tagger: Location) -> Iterator[NDArra
         yield classes
 
 
-def _classes(pipeline: "Language", pairs: set[tuple[int, int]]) -> dict[tuple[int, int], int]:
+def _classes(pipeline: Language, pairs: set[tuple[int, int]]) -> dict[tuple[int, int], int]:
     """Without a parser, a word's part of speech follows from its spelling and tag. So the rules see each pair once."""
     from spacy.tokens import Doc
 

@@ -36,7 +36,7 @@ def format_of(name: str) -> str:
 class SourceFile:
     name: str
     location: Location
-    summaries: "SourceFile | None" = None  # for a file with a document a line, the one with their summaries
+    summaries: SourceFile | None = None  # for a file with a document a line, the one with their summaries
 
     def __str__(self) -> str:
         return self.name

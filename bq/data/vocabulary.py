@@ -150,7 +150,7 @@ class Vocabulary:
     def placeholder_class(self, id: int) -> WordClass | None:
         return WordClass((id - self.first_placeholder) // 2) if id >= self.first_placeholder else None
 
-    def view(self, ids: Ids, classes: NDArray[np.uint8], own: WordClass) -> Ids:
+    def view(self, ids: Ids, classes: NDArray[np.integer], own: WordClass) -> Ids:
         """The summary with the words of the two other classes replaced by their placeholders."""
         return np.where((classes == own) | (classes == WordClass.NONE), ids, self.placeholder(classes, ids))
 

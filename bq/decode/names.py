@@ -41,7 +41,7 @@ class Letters(NamedTuple):
     reach: Tensor  # over how many tokens it would be a stutter
 
     @classmethod
-    def of(cls, vocabulary: Vocabulary, device: torch.device) -> "Letters":
+    def of(cls, vocabulary: Vocabulary, device: torch.device) -> Letters:
         ids = {text: id for id, text in enumerate(vocabulary.texts)}
 
         def describe(id: int, text: str) -> tuple[int, ...]:

@@ -37,7 +37,7 @@ class Reading:
     def is_split(self) -> bool:
         return len(self.sources) > 1
 
-    def condensed(self, summaries: Sequence[str], vocabulary: Vocabulary, max_tokens: int) -> "Reading":
+    def condensed(self, summaries: Sequence[str], vocabulary: Vocabulary, max_tokens: int) -> Reading:
         """The next round, which reads the parts' summaries as one document."""
         lines = (line for summary in summaries for line in summary.splitlines())
         text = " ".join(f"{line}." if line[-1].isalnum() else line for line in lines)

@@ -69,13 +69,13 @@ class Beams(NamedTuple):
     tokens: Tensor  # [documents, beams, max_tokens], each as `Scorer.attribute` gives it
     scores: Tensor  # [documents, beams]
 
-    def pick(self, index: Tensor) -> "Beams":
+    def pick(self, index: Tensor) -> Beams:
         return Beams(self.tokens.take_along_dim(index[..., None], 1), self.scores.gather(1, index))
 
-    def keep(self, documents: Tensor) -> "Beams":
+    def keep(self, documents: Tensor) -> Beams:
         return Beams(self.tokens[documents], self.scores[documents])
 
-    def assign(self, other: "Beams") -> None:
+    def assign(self, other: Beams) -> None:
         self.tokens.copy_(other.tokens)
         self.scores.copy_(other.scores)
 

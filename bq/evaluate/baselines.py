@@ -34,7 +34,7 @@ def oracle(document: Document) -> str:
     chosen: list[int] = []
     have, best = _grams([]), 0.0
     while grams and len(chosen) < ORACLE_SENTENCES:
-        gains = {row: sum(map(_f1_with, have, own, wanted)) for row, own in grams.items()}
+        gains = {row: sum(map(_f1_with, have, own, wanted, strict=True)) for row, own in grams.items()}
         row = max(gains, key=gains.__getitem__)
         if gains[row] <= best:
             break

@@ -32,7 +32,9 @@ def compare(documents: Sequence[Document], predictions: Mapping[str, Sequence[Re
     baseline = "plain" if "plain" in predictions else first
     systems = {}
     has_texts = any(document.text for document in documents)
-    checks = {name: list(map(_checked, rows, documents)) for name, rows in predictions.items() if has_texts}
+    checks = {
+        name: list(map(_checked, rows, documents, strict=True)) for name, rows in predictions.items() if has_texts
+    }
     for system, records in predictions.items():
         systems[system] = summarize_scores(each[system], references) | {"outputs": _outputs(records)}
         if has_texts:

@@ -32,7 +32,7 @@ class FlashAttention:
     causal: bool
 
     @classmethod
-    def over(cls, queries: Packed, keys: Packed, causal: bool, device: torch.device) -> "FlashAttention":
+    def over(cls, queries: Packed, keys: Packed, causal: bool, device: torch.device) -> FlashAttention:
         query_bounds, key_bounds = (torch.as_tensor(x.bounds).to(device, non_blocking=True) for x in (queries, keys))
         return cls(query_bounds, key_bounds, queries.longest, keys.longest, causal)
 
@@ -53,7 +53,7 @@ class SequenceAttention:
     def __call__(self, queries: Tensor, keys_values: Tensor) -> Tensor:
         query_parts = queries.transpose(0, 1).split(self.queries, 1)  # each [heads, length, size]
         key_parts, value_parts = (x.transpose(0, 1).split(self.keys, 1) for x in keys_values.unbind(1))
-        outputs = map(self._attend, query_parts, key_parts, value_parts)
+        outputs = map(self._attend, query_parts, key_parts, value_parts, strict=True)
         return torch.cat([output.transpose(0, 1) for output in outputs])
 
     def _attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:

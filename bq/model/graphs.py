@@ -3,11 +3,8 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
 
 import torch
-
-Result = TypeVar("Result")
 
 
 class Recorder(threading.local):
@@ -49,7 +46,7 @@ class Recorder(threading.local):
         """Record into a new pool from now on."""
         self._latest = None
 
-    def side_by_side(self, steps: Sequence[Callable[[], Result]]) -> list[Result]:
+    def side_by_side[Result](self, steps: Sequence[Callable[[], Result]]) -> list[Result]:
         """Up to three independent steps, which on a GPU overlap."""
         if not self._streams:
             return [step() for step in steps]

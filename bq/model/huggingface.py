@@ -53,7 +53,7 @@ def import_config(model: str, file: str = "config.json") -> dict[str, Any]:
     path = fetch(model, file)
     try:
         return {key: value for key, value in json.loads(path.read_bytes()).items() if value is not None}
-    except (ValueError, AttributeError):
+    except ValueError, AttributeError:
         raise BqError(f"{path} is damaged: it is not a JSON object") from None
 
 
@@ -67,5 +67,5 @@ def read_checkpoint(file: Location) -> Weights:
     try:
         with local(file) as path:
             return torch.load(path, "cpu", weights_only=True)  # which runs no code from the file
-    except (RuntimeError, EOFError, pickle.UnpicklingError):
+    except RuntimeError, EOFError, pickle.UnpicklingError:
         raise BqError(f"{file} is damaged, or holds more than weights") from None

@@ -31,9 +31,9 @@ def read_manifest(folder: Location) -> Manifest | None:
     try:
         manifest: Manifest = json.loads(path.read_bytes())
         version = manifest["format"]
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise BqError(f"{path} is damaged: it is not a manifest that bq wrote") from None
     if version > FORMAT:
         raise BqError(f"{folder} has format {version} and this bq reads up to {FORMAT}; upgrade bq")

@@ -2,12 +2,10 @@
 
 import time
 from collections.abc import Callable
-from typing import TypeVar
 
 from bq.console import say
 from bq.errors import BqError
 
-T = TypeVar("T")
 WAIT_SECONDS = 600  # well below the half hour after which workers give up on each other
 
 
@@ -15,7 +13,7 @@ class OutageError(BqError):
     """Storage fails in a way that may pass."""
 
 
-def patiently(attempt: Callable[[], T]) -> T:
+def patiently[T](attempt: Callable[[], T]) -> T:
     deadline, pause = time.monotonic() + WAIT_SECONDS, 0.0
     while True:
         try:

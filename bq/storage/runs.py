@@ -15,7 +15,7 @@ from bq.storage.manifests import MANIFEST, commit, finished, link_folder, read_m
 @dataclass(frozen=True)
 class RunFolder:
     root: Location
-    parent: "RunFolder | None" = None  # for a trial, its sweep's folder, with which it shares finished work
+    parent: RunFolder | None = None  # for a trial, its sweep's folder, with which it shares finished work
 
     @classmethod
     def at(cls, storage: str, name: str) -> Self:
@@ -79,7 +79,7 @@ class RunFolder:
         """For work that a sweep's other trials may want to do too."""
         return lock(self.checkpoints(".lock", fingerprint)) if self.parent else nullcontext()
 
-    def trial(self, name: str) -> "RunFolder":
+    def trial(self, name: str) -> RunFolder:
         return RunFolder(self.sweep / "trials" / name, self)
 
     def known_data(self) -> Iterator[Location]:
@@ -88,7 +88,7 @@ class RunFolder:
     def known_models(self) -> Iterator[Location]:
         return (model for run in self._family() for model in children(run.root / "models"))
 
-    def _family(self) -> list["RunFolder"]:
+    def _family(self) -> list[RunFolder]:
         """This folder, then the run's own and those of its sweep's trials."""
         run = self.parent or self
         return [self, run, *map(RunFolder, children(run.sweep / "trials"))]

@@ -11,12 +11,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, Literal, TypeVar
+from typing import IO, Any, Literal
 
 from bq.errors import BqError
 from bq.storage.patience import OutageError, patiently
 
-T = TypeVar("T")
 CAUSES = {
     "NoSuchBucket": "the bucket does not exist",
     "InvalidAccessKeyId": "the server does not know the access key",
@@ -63,11 +62,11 @@ class S3Path:
     def __str__(self) -> str:
         return f"s3://{self.bucket}/{self.key}".removesuffix("/")
 
-    def __truediv__(self, name: str) -> "S3Path":
+    def __truediv__(self, name: str) -> S3Path:
         return S3Path(self.bucket, self._prefix + name)
 
     @property
-    def parent(self) -> "S3Path":
+    def parent(self) -> S3Path:
         return S3Path(self.bucket, self.key.rpartition("/")[0])
 
     @property
@@ -90,7 +89,7 @@ class S3Path:
     def _prefix(self) -> str:
         return self.key and f"{self.key}/"
 
-    def resolve(self) -> "S3Path":
+    def resolve(self) -> S3Path:
         return self
 
     def exists(self) -> bool:
@@ -123,7 +122,7 @@ class S3Path:
     def download(self, target: Path) -> None:
         self.request("read", lambda s3: s3.download_file(self.bucket, self.key, str(target)))
 
-    def upload(self, source: "Path | S3Path") -> None:
+    def upload(self, source: Path | S3Path) -> None:
         """The object appears whole or not at all."""
 
         def send(s3: Any) -> None:
@@ -145,7 +144,7 @@ class S3Path:
             files = (each for each in page.get("Contents", ()) if not each["Key"].endswith("/"))
             yield from ((each["Key"][len(self._prefix) :], each["Size"]) for each in files)
 
-    def request(self, verb: str, send: Callable[[Any], T], wait: bool = True) -> T:
+    def request[T](self, verb: str, send: Callable[[Any], T], wait: bool = True) -> T:
         from boto3.exceptions import Boto3Error
         from botocore.exceptions import BotoCoreError, ClientError
 

@@ -1,6 +1,6 @@
 # The image for rayjob.yaml and rayservice.yaml. From the repository's root:
 #   docker build --file jobs/cluster/Dockerfile --tag my-registry/bq:0.1.0 .
-FROM rayproject/ray:2.61.0-py311-gpu
+FROM rayproject/ray:2.61.0-py314-gpu
 WORKDIR /home/ray/bq
 COPY --chown=ray pyproject.toml constraints.txt README.md ./
 COPY --chown=ray bq bq

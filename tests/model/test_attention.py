@@ -61,7 +61,7 @@ def test_traced_blocks_have_the_eager_loss_and_gradients(monkeypatch, decoder):
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager", fullgraph=True))
     sources, targets = toy.sequences([9, 40]), toy.sequences([12, 3], seed=1)
     masked = [Sample(ids, None, np.where(ids % 3 == 0, ids, IGNORE)) for ids in sources]
-    batch = pack(list(map(Sample, sources, targets, targets)) if decoder else masked, [1 / 20] * 2)
+    batch = pack(list(map(Sample, sources, targets, targets, strict=True)) if decoder else masked, [1 / 20] * 2)
     models = toy.random_model(decoder=decoder), toy.random_model(decoder=decoder)
     compile_blocks(models[0])
     losses = [model(batch) for model in models]
@@ -84,7 +84,7 @@ def test_flash_attention_equals_its_fallback(keys, causal):
 @needs_flash
 def test_compiled_bf16_on_a_gpu_equals_eager_fp32_on_the_cpu():
     targets = toy.sequences([12, 3, 5], seed=1)
-    batch = pack(list(map(Sample, toy.sequences([9, 40, 2]), targets, targets)), [1 / 20] * 3)
+    batch = pack(list(map(Sample, toy.sequences([9, 40, 2]), targets, targets, strict=True)), [1 / 20] * 3)
     eager, compiled = toy.random_model(), toy.random_model().cuda()
     compile_blocks(compiled)
     with Hardware.choose().autocast():

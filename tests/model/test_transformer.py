@@ -58,7 +58,7 @@ def test_seq2seq_logits_and_gradients_equal_transformers_on_padded_batches():
     assert_close(logits(ours, sources, inputs), expected[decoder_ids != PAD], atol=1e-4, rtol=1e-4)
 
     cross_entropy(expected.flatten(0, 1), padded(labels, IGNORE).flatten(), reduction="sum").backward()
-    ours(pack(list(map(Sample, sources, inputs, labels)), [1] * 3)).backward()
+    ours(pack(list(map(Sample, sources, inputs, labels, strict=True)), [1] * 3)).backward()
     assert_same_gradients(ours, reference.seq2seq_weights(theirs, gradients=True))
 
 

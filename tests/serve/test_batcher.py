@@ -27,7 +27,7 @@ def read(summarizer, texts):
 def search_all(summarizer, sources, settings):
     async def main():
         batcher = Batcher(summarizer, threads=1)
-        calls = map(batcher.search, sources, map(summarizer.configure, settings))
+        calls = map(batcher.search, sources, map(summarizer.configure, settings), strict=True)
         return await asyncio.gather(*calls, return_exceptions=True)
 
     return asyncio.run(main())

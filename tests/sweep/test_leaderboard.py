@@ -22,7 +22,7 @@ def board(tmp_path):
     trials = expand(job)
     means = 30, 10, 24, 26, 24.9, 24.9  # the first setting has the luckiest seed
     others = [Outcome(status="stopped", curve={1: 99})] * 2 + [Outcome(status="failed", error="<script>x</script>")] * 2
-    for trial, outcome in zip(trials, [*map(finished, means, range(6)), *others], strict=True):
+    for trial, outcome in zip(trials, [*map(finished, means, range(6), strict=True), *others], strict=True):
         trial.outcome = outcome
     report = {"systems": {"plain": {"training": {}} | {metric: {"f1": 7.0} for metric in METRICS}, "lead": {}}}
     board = leaderboard.build(job, leaderboard.group(trials), {trial.name: report for trial in trials[2:4]})
