@@ -49,34 +49,28 @@ def test_news_batches_pad_to_few_shapes_and_little_more_work():
     assert sum(len(each.source.ids) for each in padded) < 1.04 * sum(len(each.source.ids) for each in batches)
 
 
+@needs_gpu
 @pytest.mark.parametrize("decoder", [False, True, "view"])
 def test_graphed_training_equals_eager_training(decoder):
-    hardware = Hardware.choose() if Hardware.choose().flash else toy.CPU  # which runs all but the recording
     shapes = [9, 40, 2], [30, 30, 8, 7]
     steps = [[batch(shapes[(step + part) % 2], decoder, step) for part in range(step % 3 + 1)] for step in range(12)]
     results = []
     for engine_type in (TorchEngine, GraphedEngine):
-        model = toy.random_model(decoder=bool(decoder)).to(hardware.device).train()
-        engine = engine_type(model, torch.optim.SGD(model.parameters(), 0.1), hardware)
+        model = toy.random_model(decoder=bool(decoder)).cuda().train()
+        engine = engine_type(model, torch.optim.SGD(model.parameters(), 0.1), Hardware.choose())
         losses = torch.stack([engine.step(batches) for batches in steps])
         results.append((losses, torch.cat([parameter.detach().flatten() for parameter in model.parameters()])))
     assert_close(*results, atol=0.01, rtol=0.01)
 
 
 @needs_gpu
-@pytest.mark.parametrize("triton", [True, False])
 @pytest.mark.parametrize("system", ["plain", "dadu", "dadu-thesis", "dadu-thesis-lockstep", "bart"])
-def test_graphed_decoding_in_fp32_equals_the_cpus(models, vocabulary, tmp_path, monkeypatch, system, triton):
-    if not triton:
-        monkeypatch.setattr(Hardware, "triton", False)
+def test_graphed_decoding_in_fp32_equals_the_cpus(models, vocabulary, tmp_path, system):
     reference.save_bart(tmp_path, vocabulary, num_beams=4, max_length=14, forced_bos_token_id=0)
     folder, options = models.get(system.removesuffix("-lockstep"), tmp_path), {"views": True, "name_penalty": 5}
     options["merge"] = "lockstep" if system.endswith("lockstep") else None
     gpu, cpu = (bq.Summarizer.load(folder, "fp32", device) for device in ("cuda", "cpu"))
     assert gpu(TEXTS, **options) == cpu(TEXTS, **options)
-    # One at a time, most of these resume an earlier one's search.
-    assert [gpu(text, **options) for text in TEXTS[:12]] == cpu(TEXTS[:12], **options)
-    gpu(TEXTS, **options)
     held = torch.cuda.memory_reserved()
     for _ in range(5):
         gpu(TEXTS, **options)

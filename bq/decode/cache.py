@@ -27,12 +27,11 @@ class CachedDecoder:
     def __init__(self, model: Transformer, source: Packed, beams: int, steps: int) -> None:
         self.model, self.beams = model, beams
         documents, heads, like = len(source.lengths), model.architecture.heads, model.embedding_norm.weight
-        slots = aligned(steps * beams) if like.is_cuda or model.fused else 0
+        slots = aligned(steps * beams) if like.is_cuda else 0
         self.ancestry = like.new_full((documents, beams, slots), -torch.inf)  # 0 at a beam's ancestors' slots
         self.position = torch.zeros(1, dtype=torch.long, device=model.device)
         self.slots = torch.arange(beams, device=model.device)  # where this step's keys and values go
-        shape = (documents, slots, 2, heads) if model.fused else (2, documents, heads, slots)
-        self.caches = [like.new_zeros(*shape, len(like) // heads) for _ in model.decoder]
+        self.caches = [like.new_zeros(2, documents, heads, slots, len(like) // heads) for _ in model.decoder]
         self.memory = read_source(model, source)
 
     def logits(self, parents: Tensor, tokens: Tensor) -> Tensor:
@@ -53,10 +52,7 @@ class CachedDecoder:
         self.ancestry = self.ancestry[documents]
         self.memory.keep(documents)
         for index, cache in enumerate(self.caches):
-            self.caches[index] = cache[documents] if self.model.fused else cache[:, documents]
-
-    def state(self) -> list[Tensor]:
-        return [self.ancestry, self.position, self.slots, *self.caches, *self.memory.state()]
+            self.caches[index] = cache[:, documents]
 
     def _grow(self, slots: int) -> None:
         self.ancestry = pad(self.ancestry, (0, slots), value=-torch.inf)
@@ -64,9 +60,5 @@ class CachedDecoder:
             self.caches[index] = pad(cache, (0, 0, 0, slots))
 
     def _attend_history(self, cache: Tensor, queries: Tensor, keys_values: Tensor) -> Tensor:
-        if self.model.fused:
-            from bq.model.kernels import attend_history
-
-            return attend_history(queries, keys_values, cache, self.slots, self.ancestry)
         cache.index_copy_(3, self.slots, keys_values.permute(2, 0, 3, 1, 4))
         return masked_attention(queries, cache, self.ancestry[:, None])

@@ -4,14 +4,13 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad, scaled_dot_product_attention
+from torch.nn.functional import scaled_dot_product_attention
 
 from bq.data.packing import Packed
 from bq.model.transformer import Transformer
 
 ALIGNMENT = 16  # of a mask's rows, or the attention kernel pads them in every call
 CPU_TOKENS_AT_ONCE = 1024  # so that the encoder's tensors stay in the cache
-PACKED_TOKENS = 512  # a packed memory has room for a multiple of these, so that searches have few shapes
 SEPARATE_FROM = 2**17  # tokens times width; smaller documents do not repay calls of their own
 
 
@@ -51,29 +50,6 @@ class PaddedMemory:
         for index, stored in enumerate(self.layers):
             self.layers[index] = stored[:, documents]
 
-    def state(self) -> list[Tensor]:
-        return [self.mask, *self.layers]
-
-
-class PackedMemory:
-    """The documents end to end, for a kernel that reads each one's own tokens."""
-
-    def __init__(self, model: Transformer, source: Packed) -> None:
-        self.spans = model.tensor(source.bounds).unfold(0, 2, 1).clone(memory_format=torch.contiguous_format)
-        encoded = pad(model.encode(source), (0, 0, 0, -len(source.ids) % PACKED_TOKENS))
-        self.layers = [layer.read(encoded) for layer in model.decoder_layers()]
-
-    def attend(self, queries: Tensor, stored: Tensor) -> Tensor:
-        from bq.model.kernels import attend_source
-
-        return attend_source(queries, stored, self.spans)
-
-    def keep(self, documents: Tensor) -> None:
-        self.spans = self.spans[documents]
-
-    def state(self) -> list[Tensor]:
-        return [self.spans, *self.layers]
-
 
 class SeparateMemory:
     """Each document has its own tensors. In fp32 on a CPU, that halves the time of attending to news articles."""
@@ -93,13 +69,8 @@ class SeparateMemory:
     def keep(self, documents: Tensor) -> None:
         self.layers = [[stored[row] for row in documents.tolist()] for stored in self.layers]
 
-    def state(self) -> list[Tensor]:
-        return [tensor for stored in self.layers for pair in stored for tensor in pair]
 
-
-def read_source(model: Transformer, source: Packed) -> PaddedMemory | PackedMemory | SeparateMemory:
-    if model.fused:
-        return PackedMemory(model, source)
+def read_source(model: Transformer, source: Packed) -> PaddedMemory | SeparateMemory:
     like = model.embedding_norm.weight
     separate = like.is_cpu and like.dtype == torch.float32 and source.longest * len(like) >= SEPARATE_FROM
     return SeparateMemory(model, source) if separate else PaddedMemory(model, source)

@@ -19,7 +19,6 @@ PRIME = 2**31 - 1
 POINTS = (".", ",")  # they count as letters, or 5 and 7 in a document would allow 5.7
 STUTTER_TOKENS = 4  # a word is a stutter if it comes again within these; a short one, only if it comes next
 SHORT_LETTERS = 3
-NARROWEST_TABLE = 8192  # its width is a power of two from here, so that searches have few shapes
 
 Keys = NDArray[np.int64]
 
@@ -103,9 +102,6 @@ class NamePenalty:
         self.words, self.starts, self.stutters = (own[documents] for own in (self.words, self.starts, self.stutters))
         self.states, self.recent = self.states[documents], self.recent[documents]
 
-    def state(self) -> list[Tensor]:
-        return [self.words, self.starts, self.stutters, self.states, self.recent]
-
     def _after(self, tokens: Tensor) -> Tensor:
         letters, in_name, last = self.letters, self.states > 0, self.recent[..., :1]
         own, shift = letters.own[tokens], letters.shift[tokens]
@@ -141,7 +137,7 @@ def _stutters(ids: Ids) -> Keys:
 
 def _table(keys: Sequence[Keys], device: torch.device) -> Tensor:
     """Each document's keys in order, from 0 to padding that is above them all."""
-    table = np.full((len(keys), max(NARROWEST_TABLE, 2 ** (max(map(len, keys)) + 1).bit_length())), PRIME)
+    table = np.full((len(keys), max(map(len, keys)) + 2), PRIME)
     table[:, 0] = 0
     for row, own in zip(table, keys, strict=True):
         row[1 : len(own) + 1] = np.sort(own)

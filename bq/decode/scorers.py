@@ -1,6 +1,6 @@
 """What the search asks for probabilities: one model, or the three views' models in lockstep."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from functools import cached_property, partial
 
 import numpy as np
@@ -11,7 +11,8 @@ from bq.data.objectives import WORD_SHARE
 from bq.data.vocabulary import VIEWS, Vocabulary, WordClass
 from bq.decode.cache import CachedDecoder
 from bq.decode.names import Letters
-from bq.decode.search import NEVER, Replayer
+from bq.decode.search import NEVER
+from bq.model.graphs import Recorder
 from bq.model.saved import Conventions
 
 TINY = 1e-30  # keeps logarithms finite
@@ -23,7 +24,7 @@ class Tokens:
     def __init__(self, vocabulary: Vocabulary, device: torch.device, conventions: Conventions | None = None) -> None:
         self.start = conventions.start if conventions else vocabulary.bos
         self._suppressed = conventions.suppressed if conventions else None
-        self.vocabulary, self.device, self.recorder = vocabulary, device, Replayer(device)
+        self.vocabulary, self.device, self.recorder = vocabulary, device, Recorder(device)
         word, first = (torch.from_numpy(table).to(device) for table in (vocabulary.is_word, vocabulary.is_first))
         self.is_word = word
         self.classless = torch.from_numpy(np.flatnonzero(vocabulary.is_classless)).to(device)
@@ -58,18 +59,12 @@ class DecoderScorer:
         self.start, self.end = tokens.start, tokens.vocabulary.eos
         self.repeatable: Tensor | None = None
 
-    def identity(self) -> Hashable:
-        return tuple(decoder.model for decoder in self.decoders)
-
     def attribute(self, parents: Tensor, choices: Tensor) -> Tensor:
         return choices
 
     def keep(self, documents: Tensor) -> None:
         for decoder in self.decoders:
             decoder.keep(documents)
-
-    def state(self) -> list[Tensor]:
-        return [tensor for decoder in self.decoders for tensor in decoder.state()]
 
 
 class OneModel(DecoderScorer):

@@ -1,8 +1,7 @@
 """The one beam search. Beams finish and are ranked as in transformers' `generate`."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple, Protocol
 
 import torch
@@ -16,7 +15,6 @@ BLOCK = 64  # of choices; a vocabulary is a multiple of it
 NAME_CANDIDATES = 16  # for each beam, since its best ones may all be names that the document lacks
 GRAPH_STEPS_UNCHECKED = 4  # asking a GPU which documents are done makes it wait
 GRAPH_MIN_DROPPED = 16
-KEPT_SEARCHES, KEPT_BYTES = 8, 2**28  # a larger search takes long enough to repay recording its graph
 
 
 class Scorer(Protocol):
@@ -37,12 +35,6 @@ class Scorer(Protocol):
 
     def keep(self, documents: Tensor) -> None:
         """Go on with these documents only."""
-
-    def state(self) -> list[Tensor]:
-        """All that depends on the documents, or changes in a step."""
-
-    def identity(self) -> Hashable:
-        """Equal for scorers that differ in their `state` alone."""
 
 
 @dataclass(frozen=True)
@@ -95,11 +87,6 @@ class Search:
         self.rows = torch.arange(scorer.documents, device=device)
         self.done = torch.zeros_like(self.rows, dtype=torch.bool)
         self.length = torch.zeros(1, dtype=torch.long, device=device)
-        self.graphs: dict[int | None, Callable[[], None]] = {}  # of `advance`, by its argument
-
-    def state(self) -> list[Tensor]:
-        own = [*self.running, *self.finished, self.parents, self.choices, self.rows, self.done, self.length]
-        return own + self.scorer.state() + (self.names.state() if self.names else [])
 
     def advance(self, forced: int | None = None) -> None:
         scorer, settings = self.scorer, self.settings
@@ -107,7 +94,7 @@ class Search:
         if forced is None:
             _restrict(scores, self.running.tokens, self.length, scorer, settings)
         else:
-            scores.fill_(NEVER)[..., forced].zero_()
+            scores.fill_(NEVER)[..., forced] = 0
         candidates, parents, choices = _extend(self.running, scores, self.length, scorer, self.names)
         self.length += 1
         ends = (choices % scorer.vocabulary == scorer.end) | (self.length == settings.max_tokens)
@@ -136,66 +123,29 @@ class Search:
         self.running, self.finished = self.running.keep(left), self.finished.keep(left)
         self.rows, self.done = self.rows[left], self.done[left]
         self.parents, self.choices = self.parents[left], self.choices[left]
-        self.graphs.clear()
-
-
-class Replayer(Recorder):
-    """It keeps small searches with their graphs, so that a later one of the same shapes need not record its own."""
-
-    def __init__(self, device: torch.device) -> None:
-        super().__init__(device)
-        self._kept: dict[Hashable, Search] = {}
-
-    def resume(self, search: Search) -> Search:
-        """`search`, or a kept one with its state."""
-        if kept := self._kept.pop(self._key(search), None):
-            for old, new in zip(kept.state(), search.state(), strict=True):
-                old.copy_(new)
-        return kept or search
-
-    def advance(self, search: Search, forced: int | None) -> None:
-        if forced in search.graphs:
-            return search.graphs[forced]()
-        search.advance(forced)
-        if forced is None or self._is_small(search):
-            search.graphs[forced] = self.record(partial(search.advance, forced))
-
-    def keep(self, search: Search) -> None:
-        if self._is_small(search):
-            self._kept[self._key(search)] = search
-        if len(self._kept) > KEPT_SEARCHES:
-            del self._kept[next(iter(self._kept))]
-
-    def _key(self, search: Search) -> Hashable:
-        shapes = (tensor.shape for tensor in search.state())
-        return search.scorer.identity(), search.settings, search.names and search.names.size, *shapes
-
-    def _is_small(self, search: Search) -> bool:
-        return sum(tensor.nbytes for tensor in search.state()) <= KEPT_BYTES
 
 
 def beam_search(
     scorer: Scorer,
     settings: SearchSettings,
     abandoned: Callable[[], Sequence[int]] = tuple,
-    replayer: Replayer | None = None,
+    recorder: Recorder | None = None,
     names: NamePenalty | None = None,
 ) -> list[Hypothesis]:
     """The best hypothesis for each of the scorer's documents, but for those that `abandoned` names at some step.
 
-    With a `replayer`, the steps are replays of a CUDA graph.
+    With a `recorder`, the steps after the first are replays of a CUDA graph.
     """
-    search = Search(scorer, settings, names)
-    search = replayer.resume(search) if replayer else search
+    search, replay = Search(scorer, settings, names), None
     results: dict[int, Hypothesis] = {}
     for step in range(settings.max_tokens):
         last = step + 1 == settings.max_tokens
         forced = scorer.end if last and settings.force_end else settings.first if step == 0 else None
-        if replayer:
-            replayer.advance(search, forced)
+        if recorder and step and forced is None:
+            (replay := replay or recorder.record(search.advance))()
         else:
             search.advance(forced)
-        if replayer and not last and (step < settings.min_tokens or (step + 1) % GRAPH_STEPS_UNCHECKED):
+        if recorder and not last and (step + 1) % GRAPH_STEPS_UNCHECKED:
             continue
         if gone := abandoned():
             search.done |= torch.isin(search.rows, search.rows.new_tensor(gone))
@@ -203,12 +153,11 @@ def beam_search(
         if done == documents:
             break
         # Dropping documents copies the cache and needs a new graph, so it waits until enough of them are done.
-        if done >= (max(documents / 2, GRAPH_MIN_DROPPED) if replayer else documents / 4):
+        if done >= (max(documents / 2, GRAPH_MIN_DROPPED) if recorder else documents / 4):
             results |= search.results()
             search.drop_done()
+            replay = None
     results |= search.results()
-    if replayer:
-        replayer.keep(search)
     return [results[row] for row in sorted(results)]
 
 
@@ -247,11 +196,11 @@ def _extend(
 
 
 def _top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """`topk`. Finding maxima is much faster than ranking, so this ranks only the blocks with the best maxima."""
-    if scores.shape[-1] % BLOCK or scores.shape[-1] <= count * BLOCK:
+    """`topk`. A CPU finds maxima much faster than it ranks, so it ranks only the blocks with the best maxima."""
+    if scores.is_cuda or scores.shape[-1] % BLOCK or scores.shape[-1] <= count * BLOCK:
         return scores.topk(count)
-    blocks = scores.unflatten(-1, (-1, BLOCK)).amax(-1).topk(count, sorted=False).indices
-    choices = torch.arange(BLOCK, device=scores.device).add(blocks[..., None], alpha=BLOCK).flatten(-2)
+    blocks = scores.unflatten(-1, (-1, BLOCK)).amax(-1).topk(count).indices
+    choices = (blocks[..., None] * BLOCK + torch.arange(BLOCK)).flatten(-2)
     best, index = scores.gather(-1, choices).topk(count)
     return best, choices.gather(-1, index)
 

@@ -1,4 +1,4 @@
-"""Layers for summarizing. On a CPU, each matrix is laid out once, as its kernel reads it.
+"""Linear layers for summarizing on a CPU. Each matrix is laid out once, as its kernel reads it.
 
 A decoding step multiplies a few rows by every weight, and `nn.Linear` would spend most of it copying those weights.
 """
@@ -13,7 +13,7 @@ from torch.nn.functional import gelu
 
 from bq.data.packing import Packed
 from bq.model.hardware import Hardware
-from bq.model.transformer import AddNorm, Linear, Transformer
+from bq.model.transformer import Linear, Transformer
 
 ZERO = 128  # the quick int8 kernels take unsigned inputs, in which this stands for 0
 LARGEST_INPUT = 126  # a scale that bf16 rounds up must not make it 128
@@ -29,18 +29,6 @@ class PackedLinear(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.ops.mkldnn._linear_pointwise.default(x, self.weight, self.bias, self.activation, [], "none")
-
-
-class GeluLinear(nn.Module):
-    """One kernel on a GPU. Its GELU is the tanh form, which is within 0.0005 of the exact one, so it is for bf16."""
-
-    def __init__(self, linear: Linear) -> None:
-        super().__init__()
-        self.weight, self.bias = linear.weight, linear.bias
-
-    def forward(self, x: Tensor) -> Tensor:
-        y = torch._addmm_activation(self.bias, x.flatten(0, -2), self.weight.T, use_gelu=True)
-        return y.unflatten(0, x.shape[:-1])
 
 
 class OneDnnProduct:
@@ -106,8 +94,7 @@ class Int8Linear(nn.Module):
 @torch.no_grad()
 def freeze_linear(linear: Linear, hardware: Hardware, balance: Tensor | None = None) -> nn.Module:
     if not hardware.onednn:
-        linear.to(hardware.device, hardware.dtype)
-        return GeluLinear(linear) if hardware.flash and linear.activated else linear
+        return linear.to(hardware.device, hardware.dtype)
     return Int8Linear(linear, hardware.dtype, balance) if hardware.int8 else PackedLinear(linear, hardware.dtype)
 
 
@@ -140,16 +127,11 @@ def freeze(model: Transformer, hardware: Hardware) -> Transformer:
     made: dict[nn.Module, nn.Module] = {}  # so that shared layers stay shared
     if hardware.packs_few_rows_only:
         made = {each: each for each in {*model.encoder.modules()} - {*model.decoder.modules()}}
-    model.fused = hardware.triton
     for parent in list(model.modules()):
         for name, child in parent.named_children():
             if isinstance(child, Linear):
                 made[child] = made.get(child) or freeze_linear(child, hardware, balances.get(child))
                 setattr(parent, name, made[child])
-            elif isinstance(child, AddNorm) and model.fused:
-                from bq.model.kernels import FusedAddNorm
-
-                setattr(parent, name, FusedAddNorm(child))
     for parameter in model.parameters():
         parameter.data = parameter.data.to(hardware.device, hardware.dtype, copy=True)  # off the mapped file
     return model.eval()

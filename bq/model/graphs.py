@@ -29,10 +29,8 @@ class Recorder(threading.local):
         finally:
             outer.wait_stream(own)
 
-    def record(self, step: Callable[[], None]) -> Callable[[], None]:
+    def record(self, step: Callable[[], object]) -> Callable[[], None]:
         """This does not run `step`, which must have run once, and must read and write tensors that stay in place."""
-        if not self._streams:
-            return step
         graph = torch.cuda.CUDAGraph()
         graph.capture_begin(pool=self._latest.pool() if self._latest else None, capture_error_mode="thread_local")
         try:

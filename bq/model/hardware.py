@@ -50,11 +50,11 @@ class Hardware:
         return self.bf16 and has_flash_attention(self.device)
 
     @property
-    def triton(self) -> bool:
-        """Whether kernels can be built for this device. Triton needs a C compiler and Python's headers."""
+    def compiles(self) -> bool:
+        """Whether training can compile its blocks. Triton needs a C compiler and Python's headers."""
         headers = Path(sysconfig.get_path("include"), "Python.h")
         compiler = os.environ.get("CC") or which("gcc") or which("clang")
-        return has_flash_attention(self.device) and bool(find_spec("triton") and compiler and headers.exists())
+        return self.flash and bool(find_spec("triton") and compiler and headers.exists())
 
     @property
     def onednn(self) -> bool:
@@ -77,4 +77,4 @@ class Hardware:
     def __str__(self) -> str:
         name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "CPU"
         precision = f"{'int8 and ' if self.int8 else ''}{'bf16' if self.bf16 else 'fp32'}"
-        return ", ".join([name, precision] + ["flash attention"] * self.flash + ["Triton"] * self.triton)
+        return ", ".join([name, precision] + ["flash attention"] * self.flash + ["Triton"] * self.compiles)

@@ -64,29 +64,19 @@ class Linear(nn.Linear):
         return gelu(y) if self.activated else y
 
 
-class AddNorm(nn.LayerNorm):
-    """The end of a block, which adds its update to its input."""
-
-    def __init__(self, architecture: Architecture) -> None:
-        super().__init__(architecture.width, architecture.norm_epsilon)
-        self.dropout = architecture.dropout
-
-    def forward(self, x: Tensor, update: Tensor) -> Tensor:  # type: ignore[override]
-        return super().forward(add_dropped(x, update, self.dropout if self.training else 0.0)).to(update.dtype)
-
-
 class Layer(nn.Module):
     def __init__(self, architecture: Architecture, cross: bool) -> None:
         super().__init__()
-        width, self.heads = architecture.width, architecture.heads
+        width, epsilon = architecture.width, architecture.norm_epsilon
+        self.heads, self.dropout = architecture.heads, architecture.dropout
         self.qkv, self.out = Linear(width, 3 * width), Linear(width, width)
-        self.attention_norm = AddNorm(architecture)
+        self.attention_norm = nn.LayerNorm(width, epsilon)
         if cross:
             self.cross_query, self.cross_kv = Linear(width, width), Linear(width, 2 * width)
-            self.cross_out, self.cross_norm = Linear(width, width), AddNorm(architecture)
+            self.cross_out, self.cross_norm = Linear(width, width), nn.LayerNorm(width, epsilon)
         self.expand = Linear(width, architecture.feed_forward, activated=True)
         self.contract = Linear(architecture.feed_forward, width)
-        self.output_norm = AddNorm(architecture)
+        self.output_norm = nn.LayerNorm(width, epsilon)
 
     def forward(
         self,
@@ -104,15 +94,18 @@ class Layer(nn.Module):
         attended = attend(queries.squeeze(-3), keys_values).flatten(-2)
         if wanted is not None:
             x, attended = x.index_select(0, wanted), attended.index_select(0, wanted)
-        x = self.attention_norm(x, self.out(attended))
+        x = self._add(self.attention_norm, x, self.out(attended))
         if memory is not None and attend_memory is not None:
             queries = self.cross_query(x).unflatten(-1, (self.heads, -1))
-            x = self.cross_norm(x, self.cross_out(attend_memory(queries, memory).flatten(-2)))
-        return self.output_norm(x, self.contract(self.expand(x)))
+            x = self._add(self.cross_norm, x, self.cross_out(attend_memory(queries, memory).flatten(-2)))
+        return self._add(self.output_norm, x, self.contract(self.expand(x)))
 
     def read(self, encoded: Tensor) -> Tensor:
         """The source's keys and values for this layer's cross-attention: [tokens, 2, heads, size]."""
         return self.cross_kv(encoded).unflatten(-1, (2, self.heads, -1))
+
+    def _add(self, norm: nn.LayerNorm, x: Tensor, update: Tensor) -> Tensor:
+        return norm(add_dropped(x, update, self.dropout if self.training else 0.0)).to(update.dtype)
 
 
 class Head(nn.Module):
@@ -124,10 +117,8 @@ class Head(nn.Module):
             self.norm = nn.LayerNorm(architecture.width, architecture.norm_epsilon)
         self.project = Linear(architecture.width, architecture.vocabulary)
 
-    def forward(self, x: Tensor, labels: Tensor | None = None) -> Tensor:
-        """The logits, or the labels' losses, which compiled together need no logits in fp32."""
-        logits = self.project(self.norm(self.dense(x)) if self.hidden else x)
-        return logits if labels is None else label_losses(logits.float(), labels)
+    def forward(self, x: Tensor) -> Tensor:
+        return self.project(self.norm(self.dense(x)) if self.hidden else x)
 
 
 def _table(rows: int, width: int) -> nn.Embedding:
@@ -140,7 +131,6 @@ class Transformer(nn.Module):
         super().__init__()
         self.architecture = architecture
         self.recompute = False  # keep only each layer's input for the backward pass
-        self.fused = False  # it summarizes with the kernels of kernels.py
         self.tokens = _table(architecture.vocabulary, architecture.width)
         self.positions = _table(architecture.positions, architecture.width)
         self.embedding_norm = nn.LayerNorm(architecture.width, architecture.norm_epsilon)
@@ -170,7 +160,7 @@ class Transformer(nn.Module):
             x = self.encode(batch.source, labelled)
         else:
             x = self.decode(batch.target, self.encode(batch.source), batch.source).index_select(0, labelled)
-        losses = self.head(x, self.tensor(batch.labels))
+        losses = label_losses(self.head(x).float(), self.tensor(batch.labels))
         return (losses * self.tensor(batch.weights).movedim(0, -1)).sum(-1)
 
     def embed(self, ids: Tensor, positions: Tensor, decoder: bool) -> Tensor:

@@ -58,21 +58,24 @@ class TorchEngine:
     def __init__(self, model: Transformer, optimizer: torch.optim.Optimizer, hardware: Hardware) -> None:
         self.model, self.optimizer, self.hardware = model, optimizer, hardware
         self.gradient_norm: Tensor | float = 0.0
+        self._total = torch.zeros(0, device=hardware.device)
 
     def step(self, batches: Sequence[Batch]) -> Tensor:
-        total = self.passes(batches)
+        self._total.resize_(batches[0].weights.shape[1:]).zero_()  # the same tensor in every step
+        for batch in batches:
+            self.accumulate(batch)
         self.gradient_norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), MAX_GRADIENT_NORM)
         self.optimizer.step()
-        self.optimizer.zero_grad()
-        return total
+        self.clear_gradients()
+        return self._total.clone()
 
-    def passes(self, batches: Sequence[Batch]) -> Tensor:
-        return torch.stack([self.accumulate(batch) for batch in batches]).sum(0)
-
-    def accumulate(self, batch: Batch) -> Tensor:
+    def accumulate(self, batch: Batch) -> None:
         loss = self.loss(batch)
         loss.sum().backward()
-        return loss.detach()
+        self._total += loss.detach()
+
+    def clear_gradients(self) -> None:
+        self.optimizer.zero_grad()
 
     def loss(self, batch: Batch) -> Tensor:
         with self.hardware.autocast():
@@ -88,7 +91,7 @@ class TorchEngine:
 class CpuEngine(TorchEngine):
     """Token lookups add their few rows to the head's gradient. Autograd would make a vocabulary-sized one for each."""
 
-    def accumulate(self, batch: Batch) -> Tensor:
+    def accumulate(self, batch: Batch) -> None:
         table, lookups = self.model.decoder_tokens, []
 
         def detach(_: torch.nn.Module, inputs: tuple[Tensor], rows: Tensor) -> Tensor:
@@ -96,7 +99,6 @@ class CpuEngine(TorchEngine):
             return leaf
 
         with table.register_forward_hook(detach):
-            loss = super().accumulate(batch)
+            super().accumulate(batch)
         for ids, rows in lookups:
             cast(Tensor, table.weight.grad).index_add_(0, ids, cast(Tensor, rows.grad))
-        return loss

@@ -1,4 +1,4 @@
-"""Training on a GPU: batches are padded to a few shapes, and each shape's passes are one CUDA graph."""
+"""The torch engine for a GPU: batches are padded to a few shapes, and each shape's passes are one CUDA graph."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -17,38 +17,28 @@ from bq.train.engine import TorchEngine
 MAX_GRAPHS = 128  # later shapes, which are the rare ones, run without a graph
 
 
-class GraphedPasses:
-    """They go round the hooks that DeepSpeed puts on the model and its parameters, which a graph cannot replay."""
-
-    def __init__(self, model: Transformer, hardware: Hardware) -> None:
-        self.model, self.hardware, self.parameters = model, hardware, list(model.parameters())
-        self.gradients = list(map(torch.zeros_like, self.parameters))
-        self._total = torch.zeros(0, device=hardware.device)
+class GraphedEngine(TorchEngine):
+    def __init__(self, model: Transformer, optimizer: torch.optim.Optimizer, hardware: Hardware) -> None:
+        super().__init__(model, optimizer, hardware)
         self._recorder = Recorder(hardware.device)
         self._most_tokens = 0
         self._graphs: dict[tuple[int, ...], tuple[list[Tensor], Callable[[], None]]] = {}
 
-    def __call__(self, batches: Sequence[Batch]) -> Tensor:
-        """Set the parameters' gradients to those of the summed losses, and return each objective's."""
+    def step(self, batches: Sequence[Batch]) -> Tensor:
         with self._recorder.stream():
-            self._total.resize_(batches[0].weights.shape[1:]).zero_()  # the same tensor in every step
-            torch._foreach_zero_(self.gradients)
-            for batch in batches:
-                self._accumulate(pad(batch))
-        for parameter, gradient in zip(self.parameters, self.gradients, strict=True):
-            parameter.grad = gradient.detach()  # a tensor of its own, since DeepSpeed points it at other memory
-        return self._total.clone()
+            return super().step(batches)
 
-    def _accumulate(self, batch: Batch) -> None:
+    def accumulate(self, batch: Batch) -> None:
+        batch = pad(batch)
         arrays = _arrays(batch)
         shape = *map(len, arrays), batch.source.longest, (batch.target or batch.source).longest
         if shape in self._graphs:
             inputs, replay = self._graphs[shape]
-            for tensor, array in zip(inputs, map(torch.from_numpy, arrays), strict=True):
-                tensor.copy_(array.pin_memory() if tensor.is_cuda else array, non_blocking=True)
+            for tensor, array in zip(inputs, arrays, strict=True):
+                tensor.copy_(torch.from_numpy(array).pin_memory(), non_blocking=True)
             return replay()
         inputs = [self.model.tensor(array) for array in arrays]
-        passes = partial(self._passes, _with_arrays(batch, inputs))
+        passes = partial(super().accumulate, _with_arrays(batch, inputs))
         if len(batch.source.ids) > self._most_tokens:
             # A pool that was sized for smaller batches cannot hold this one's tensors, and would grow by all of them.
             self._most_tokens = len(batch.source.ids)
@@ -59,20 +49,8 @@ class GraphedPasses:
             torch.cuda.empty_cache()  # while it records, torch cannot free what it has cached
             self._graphs[shape] = inputs, self._recorder.record(passes)
 
-    def _passes(self, batch: Batch) -> None:
-        with self.hardware.autocast():
-            loss = self.model.forward(batch)
-        torch._foreach_add_(self.gradients, torch.autograd.grad(loss.sum(), self.parameters))
-        self._total += loss.detach()
-
-
-class GraphedEngine(TorchEngine):
-    def __init__(self, model: Transformer, optimizer: torch.optim.Optimizer, hardware: Hardware) -> None:
-        super().__init__(model, optimizer, hardware)
-        self._graphed = GraphedPasses(model, hardware)
-
-    def passes(self, batches: Sequence[Batch]) -> Tensor:
-        return self._graphed(batches)
+    def clear_gradients(self) -> None:
+        self.optimizer.zero_grad(set_to_none=False)  # the graphs add to these very tensors
 
 
 def _arrays(batch: Batch) -> list[Any]:

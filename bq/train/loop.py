@@ -27,15 +27,9 @@ from bq.train.progress import Progress
 from bq.train.task import Task
 
 MICRO_BATCH_TOKENS = {"cpu": 4096, "cuda": 12288}
-GPU_BYTES = 24 * 2**30  # a GPU takes that many tokens for each whole multiple of this memory
 REPORT_EVERY = {"cpu": 1, "cuda": 20}  # reading the loss makes the host wait for a GPU
 PLACEHOLDER_STEPS = 16  # whose rows a view's placeholders are fitted on
 COMPILE_FROM_STEPS = 500  # fewer steps do not repay the compilation
-
-
-def _micro_batch_tokens(device: torch.device) -> int:
-    memory = torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else 0
-    return MICRO_BATCH_TOKENS[device.type] * max(1, memory // GPU_BYTES)
 
 
 class Trainer:
@@ -48,6 +42,7 @@ class Trainer:
         )
         self.examples = Examples(task.data, "train")
         self.held_out = Examples(task.data, "validation", task.config.validation_rows)[:]
+        micro_batch_tokens = job.scale.micro_batch_tokens or MICRO_BATCH_TOKENS[hardware.device.type]
         vocabulary = Vocabulary.load(task.data)
         self.objectives = task.objectives(vocabulary)
         objectives = list(self.objectives.values())
@@ -55,7 +50,7 @@ class Trainer:
             objectives,
             task.schedule.batch_size,
             task.seed,
-            job.scale.micro_batch_tokens or _micro_batch_tokens(hardware.device),
+            micro_batch_tokens,
             self.rank,
             ranks,
             job.scale.gradient_accumulation,
@@ -118,22 +113,19 @@ class Trainer:
         task, scale = self.task, self.task.job.scale
         stage = scale.stage(ranks)
         # ZeRO-3 gathers parameters in hooks, which break the compiled graphs.
-        compiles = self.hardware.flash and self.hardware.triton and stage < 3
-        if compiles and task.schedule.steps - self.step >= COMPILE_FROM_STEPS:
+        if self.hardware.compiles and stage < 3 and task.schedule.steps - self.step >= COMPILE_FROM_STEPS:
             compile_blocks(self.model)
         optimizer = adamw(self.model, task.config.weight_decay)
-        graphs = self._can_graph()
         if stage == 0 and ranks == 1:
+            flash = self.hardware.flash and task.encoder.width // task.encoder.heads % 8 == 0
+            # Recomputing restores the random generator's state, which a CUDA graph cannot record.
             eager = CpuEngine if self.hardware.device.type == "cpu" else TorchEngine
-            return (GraphedEngine if graphs else eager)(self.model, optimizer, self.hardware)
+            return (GraphedEngine if flash and not self.model.recompute else eager)(
+                self.model, optimizer, self.hardware
+            )
         from bq.train.zero import ZeroEngine  # DeepSpeed takes seconds to import
 
-        return ZeroEngine(self.model, optimizer, self.hardware, stage, scale.offload_optimizer, graphs)
-
-    def _can_graph(self) -> bool:
-        """Recomputing restores the random generator's state, which a CUDA graph cannot record."""
-        encoder = self.task.encoder
-        return self.hardware.flash and encoder.width // encoder.heads % 8 == 0 and not self.model.recompute
+        return ZeroEngine(self.model, optimizer, self.hardware, stage, scale.offload_optimizer)
 
     def _restore_optimizer(self) -> None:
         # Optimizers create their state in their first step. One at a learning rate of zero changes no weight.

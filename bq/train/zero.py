@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import deepspeed
@@ -14,7 +13,6 @@ from bq.data.packing import Batch
 from bq.model.hardware import Hardware
 from bq.model.transformer import Transformer
 from bq.train.engine import MAX_GRADIENT_NORM, MOMENTS
-from bq.train.graphed import GraphedPasses
 
 BUCKET_ELEMENTS = 50_000_000
 
@@ -36,13 +34,7 @@ def deepspeed_config(stage: int, hardware: Hardware, parameters: int, offload: b
 
 class ZeroEngine:
     def __init__(
-        self,
-        model: Transformer,
-        optimizer: torch.optim.Optimizer,
-        hardware: Hardware,
-        stage: int,
-        offload: bool,
-        graphs: bool,
+        self, model: Transformer, optimizer: torch.optim.Optimizer, hardware: Hardware, stage: int, offload: bool
     ) -> None:
         # DeepSpeed would spend a minute compiling this extension, which bq does not use.
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
@@ -52,8 +44,6 @@ class ZeroEngine:
         self.optimizer, self.stage = optimizer, stage
         self.gradient_norm: Tensor | float = 0.0
         self.rank, self.ranks = torch.distributed.get_rank(), torch.distributed.get_world_size()
-        # The later stages reduce gradients during the backward pass, and offloading is for when memory is short.
-        self._graphed = GraphedPasses(model, hardware) if graphs and stage < 2 and not offload else None
         if stage in (1, 2):
             # These stages index the optimizer's state once, after stepping the first group. By then it must all exist.
             for shard in (shard for group in optimizer.param_groups for shard in group["params"]):
@@ -61,21 +51,14 @@ class ZeroEngine:
                 optimizer.state[shard] = {"step": shard.new_zeros(()), **moments}
 
     def step(self, batches: Sequence[Batch]) -> Tensor:
-        # DeepSpeed averages the ranks' gradients, and bq wants their sum.
-        batches = [replace(batch, weights=batch.weights * self.ranks) for batch in batches]
-        total = (self._graphed or self._passes)(batches) / self.ranks
-        if self._graphed and self.stage:
-            self.engine.optimizer.setup_buckets()  # as its hook on the first gradient would
-        self.engine.step()
-        self.gradient_norm = self.engine.get_global_grad_norm()
-        return total
-
-    def _passes(self, batches: Sequence[Batch]) -> Tensor:
         total = torch.zeros(batches[0].weights.shape[1:], device=self.engine.device)
         for batch in batches:
             loss = self.loss(batch)
-            self.engine.backward(loss.sum())
+            # DeepSpeed averages the ranks' gradients, and bq wants their sum.
+            self.engine.backward(loss.sum() * self.ranks)
             total += loss.detach()
+        self.engine.step()
+        self.gradient_norm = self.engine.get_global_grad_norm()
         return total
 
     def loss(self, batch: Batch) -> Tensor:

@@ -12,7 +12,9 @@ def test_the_cpu_engine_has_autograds_gradients(sizes):
     def gradients(kind):
         model = toy.random_model(**sizes)
         engine = kind(model, adamw(model, 0.0), toy.CPU)
-        engine.passes(batches)
+        engine._total = torch.zeros(())
+        for batch in batches:
+            engine.accumulate(batch)
         return {name: parameter.grad for name, parameter in model.named_parameters()}
 
     rows, seq2seq = toy.sequences([30, 9, 17, 5], vocabulary=12), sizes.get("decoder", True)

@@ -45,7 +45,7 @@ def losses(task):
 
 
 @pytest.mark.parametrize("stage", [0, 1, 2, 3])
-@pytest.mark.parametrize("case", ["plain", "pretrain", "one-row", "resumed", "graphed", "frugal", "from-one", "to-one"])
+@pytest.mark.parametrize("case", ["plain", "pretrain", "one-row", "resumed", "frugal", "from-one", "to-one"])
 def test_two_workers_equal_one(data, tmp_path, sharded, case, stage):
     one, two = alone(data, tmp_path, case), zero_worker.task(data, sharded, case, stage)
     if case == "to-one":

@@ -17,7 +17,6 @@ CASES = {
     "pretrain": ({"method": None}, []),
     "one-row": ({"method": "dadu", "part": "noun"}, ["finetune.batch_size=1"]),  # fewer rows than workers
     "resumed": ({}, []),
-    "graphed": ({"method": None}, []),  # a GPU's padded passes, which hand their gradients to DeepSpeed
     "bf16": ({}, ["scale.precision=bf16"]),
     "frugal": ({}, ["scale.activation_checkpointing=true", "scale.gradient_accumulation=4"]),
     "from-one": ({}, []),  # test_zero.py trains the first half on one worker
@@ -44,14 +43,13 @@ def main(data, folder, rank, ranks):
         for case in CASES:
             each = task(data, folder, case, stage)
             hardware = Hardware.choose(each.job.scale.precision, "cpu")
-            Trainer._can_graph = lambda _, case=case: case == "graphed"
-            if case in ("resumed", "graphed", "frugal", "to-one"):
+            if case in ("resumed", "frugal", "to-one"):
                 Trainer(each, hardware).run(stop_early)
                 torch.distributed.barrier()
             if case == "to-one":
                 continue
             trainer = Trainer(each, hardware)
-            assert trainer.step == (2 if case in ("resumed", "graphed", "frugal", "from-one") else 0)
+            assert trainer.step == (2 if case in ("resumed", "frugal", "from-one") else 0)
             trainer.run()
             assert type(trainer.engine).__name__ == "ZeroEngine"
             assert trainer.model.head.project.weight is trainer.model.tokens.weight
