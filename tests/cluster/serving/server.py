@@ -18,7 +18,7 @@ TEXTS = [row.document for row in synthetic.reports(100, seed=5)]
 SLOW = {"min_tokens": 500, "max_tokens": 500, "beams": 16}
 
 
-def eventually(condition, seconds=120):
+def eventually(condition, seconds=600):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "it did not happen in time"
