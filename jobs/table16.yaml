@@ -15,6 +15,7 @@ model:
 
 pretrain:
   data: {half: first}
+  mlm_unit: sentence  # as in the thesis
 
 finetune:
   methods: [plain]
