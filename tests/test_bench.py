@@ -76,6 +76,7 @@ def test_training_is_timed_beside_trainer(checkpoints, init, objective):
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_training_is_timed_with_zero_and_through_ray(checkpoints, tmp_path):
     rows = bench("train", checkpoints / "roberta", "--batch", 2, "--zero", 1, "--ray", **process_options(tmp_path))
     assert {row["system"] for row in rows} >= {"bq", "Trainer", "bq through Ray Train"}

@@ -119,7 +119,9 @@ class Saboteur:
         return None
 
 
-@pytest.mark.parametrize("victim", ["worker", "driver", "node"])
+@pytest.mark.parametrize(
+    "victim", ["worker", *(pytest.param(each, marks=pytest.mark.slow) for each in ("driver", "node"))]
+)
 def test_kill_9_mid_checkpoint_and_mid_epoch_changes_no_weight(nodes, bucket, s3_server, unbroken, victim):
     for name in ("data", "bq.json"):
         copy(unbroken / name, bucket / "toy" / name)
@@ -152,6 +154,7 @@ def test_kill_9_mid_checkpoint_and_mid_epoch_changes_no_weight(nodes, bucket, s3
     assert read_manifest(ours)["training"]["model"]["best_step"] == 300
 
 
+@pytest.mark.slow
 def test_one_failed_view_keeps_the_other_twos_work(nodes, bucket, s3_server, unbroken):
     link_folder(unbroken, bucket / "toy")
     arguments = "finetune", "job.yaml", f"storage={bucket}", "pretrain.objective=none", "finetune.methods=dadu"
@@ -188,6 +191,7 @@ def test_bulk_summarize_runs_on_ray_data_and_resumes(nodes, bucket, s3_server, m
     assert list(listing(bucket)) == ["summaries.jsonl"]
 
 
+@pytest.mark.slow
 def test_a_sweep_runs_on_s3(nodes, bucket, unbroken):
     link_folder(unbroken, bucket / "toy")
     space = "finetune.methods=plain", "pretrain.objective=none", "sweep.space.finetune.max_steps=4,60"
